@@ -3,8 +3,11 @@
 Each story writes a folder of its name. Several share one launch, since starting takes longer than most of them do.
 """
 
+import importlib
 import json
+import os
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -25,6 +28,7 @@ from warp_examples.dem.io.reading import restore_scene
 from warp_examples.dem.mpi import solver as split_solver
 from warp_examples.dem.neighbors import builder
 from warp_examples.domain.launcher import present_launch
+from warp_examples.domain.nccl import EXCHANGE
 from warp_examples.runner import run
 
 ROLLING = replace(GRAIN, rolling_friction=0.1)
@@ -271,6 +275,48 @@ def bonded(stage):
     _mixture(stage, "bonded")
 
 
+def clumps(stage):
+    _mixture(stage, "clumps")
+
+
+def heated(stage):
+    _mixture(stage, "heated")
+
+
+def rods_scene():
+    """Long rods and short ones, which carry heat, tumble through a periodic face under a servo and a free ball."""
+    random, sites = np.random.default_rng(3), np.indices((4, 4, 3)).reshape(3, -1).T * (0.04, 0.0125, 0.0125) + 0.007
+    rod = dem.Clump("rod", [[0.005 * place, 0, 0, 0.004] for place in range(6)])
+    motion = {
+        "velocity": random.uniform(-1, 1, sites.shape) + (2.5, 0, 0),
+        "spin": random.uniform(-60, 60, sites.shape),
+    }
+    rods = dem.Clumps(rod, sites, density=2500, scale=random.uniform(0.5, 1, len(sites)), **motion)
+    stages = [dem.Motion(), dem.Motion(0.0016, servo={"force": 20.0, "max_speed": 1.0})]
+    walls = [
+        dem.Plane((0, 0, 0), (0, 0, 1), temperature=400.0),
+        dem.Plane((0, 0, 0.04), (0, 0, -1), name="lid", motion=stages),
+        dem.SphereWall((0.08, 0.075, 0.015), 0.01, inside=False, body=dem.Body(density=3000), velocity=(0, -3, 0)),
+    ]
+    heat = dem.Heat(conductivity=50.0, specific_heat=10.0)
+    return dem.Scene(rods, GRAIN, walls=walls, heat=heat, periodic=[(0, 0.16), None, None], dt=2e-5)
+
+
+def rods(stage):
+    solver = stage.solver(rods_scene())
+    solver.run(seconds=FIRST_HALF)
+    box = [[0.01, 0.13], [0, 0.05], [0, 0.03]]
+    seen = solver.clumps() | {"stress": solver.stress(box), "porosity": solver.porosity(box)}
+    seen |= {f"field_{name}": values for name, values in solver.fields(box, 0.02).items()}
+    if stage.launch.rank == 0:
+        np.savez(stage.folder / "clumps.npz", **seen)
+    stage.finish(solver)
+
+
+def first_rods(stage):
+    _save_in_parts(stage, rods_scene())
+
+
 def _save_in_parts(stage, scene):
     """As a large state is saved."""
     solver = stage.solver(scene)
@@ -323,4 +369,8 @@ def tell(folder, device, names):
 if __name__ == "__main__":
     select_device()
     wp.config.log_level = wp.LOG_WARNING
-    tell(".", sys.argv[1], sys.argv[2:])
+    device, _, how = sys.argv[1].partition(" ")
+    if how == "through NCCL":  # NCCL lets two ranks share a card if it takes them to be on different machines.
+        os.environ |= {"NCCL_HOSTID": f"rank{present_launch().rank}", "NCCL_SOCKET_IFNAME": "lo", EXCHANGE: "nccl"}
+    with importlib.import_module("mpi_as_nccl").in_batches() if how == "in batches" else nullcontext():
+        tell(".", device, sys.argv[2:])

@@ -17,6 +17,7 @@ from warp_examples.dem.results.contacts import describe_contacts, read_records
 from warp_examples.dem.results.fields import CellSize, grid_fields
 from warp_examples.dem.results.mixing import mixing_index
 from warp_examples.dem.results.regions import porosity_in, stress_in, with_images
+from warp_examples.dem.scene.clumps.grouping import Grouping
 from warp_examples.dem.scene.reports import NoMixingIndex, Report
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.domain.ranks import Ranks
@@ -86,12 +87,15 @@ class Measurable(Simulation):
         """
         if not self._engine.bodies.is_used:
             raise InputError("this scene has no clumps")
-        return describe_clumps(self.snapshot(), self._engine.bodies.download(wp.array.numpy), self.periodic)
+        return describe_clumps(self.snapshot(), self._grouping(), self.periodic)
 
     def _snapshot_with_bodies(self) -> dict[str, np.ndarray]:
         """Return a snapshot, with the data on clumps that `results/regions.py` needs."""
-        rows, bodies = self.snapshot(), self._engine.bodies
-        return with_bodies(rows, bodies.download(wp.array.numpy)) if bodies.is_used else rows
+        rows = self.snapshot()
+        return with_bodies(rows, self._grouping()) if self._engine.bodies.is_used else rows
+
+    def _grouping(self) -> Grouping:
+        return self._engine.bodies.download(wp.array.numpy)
 
     @checks_arguments
     def stress(self, box: Box) -> np.ndarray:

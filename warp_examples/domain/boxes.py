@@ -1,13 +1,19 @@
 """Each rank's box of space, as kernels see it.
 
-Boxes are measured in the units of anchors, and together they cover every anchor there can be. A particle belongs to the
-rank whose box holds its anchor, and is a *ghost* on every other rank whose box it is near.
+Boxes are measured in the units of anchors, and together they cover every anchor there can be. A migration gives each
+particle to the rank whose box holds it, and makes it a *ghost* on every other rank whose box it is near. A clump goes
+whole, as one sphere around it would.
+
+Particles keep their ranks through later sorts, for as long as none is over a *slack* outside its box, and the ghosts
+cover that slack too. So a migration makes ghosts that reach two slacks further than the lists do.
 """
 
 import warp as wp
 
-from warp_examples.particles.records import Record
-from warp_examples.particles.space import Space
+from warp_examples.particles.columns import Particles, id_of
+from warp_examples.particles.records import Record, load
+from warp_examples.particles.space import Space, nearest_anchor
+from warp_examples.particles.store import Common
 
 WHOLE_RANGE = 2**32
 _WHOLE_RANGE = wp.int64(WHOLE_RANGE)
@@ -19,11 +25,22 @@ class Boxes:
     low: wp.array[wp.vec3l]  # by rank
     high: wp.array[wp.vec3l]  # exclusive; in an empty box it equals `low` on some axis
     own: int  # this rank
-    margin: float  # a particle is near a box if it is within its radius plus this [m]
-    # The part of this rank's box in which not even the largest particle is near another. Its corners are included.
-    inner_low: wp.vec3i
-    inner_high: wp.vec3i
-    has_inner: int
+    margin: float  # a migration makes a ghost of a particle that is within its radius plus this of a box [m]
+    slack: float  # [m]
+    # The low and the high corner, both included, of the part of this rank's box in which no particle is near another.
+    inner: wp.array[wp.vec3i]
+    clump_bounds: wp.array[Record]  # by id, what `bounds_of` returns; empty in a scene without clumps
+
+
+@wp.func
+def bounds_of(boxes: Boxes, common: Common, particles: Particles, row: int) -> Record:
+    """Return the present anchor and the radius of a particle, or of a sphere around its whole clump."""
+    if boxes.clump_bounds.shape[0] > 0:
+        return load(boxes.clump_bounds, int(id_of(load(particles.velocity, row))))
+    position = load(particles.position, row)
+    bounds = nearest_anchor(common.space, position, load(common.anchor, row))
+    bounds[3] = position[3]
+    return bounds
 
 
 @wp.func
@@ -48,11 +65,11 @@ def owner_at(boxes: Boxes, anchor: Record) -> int:
 
 
 @wp.func
-def reach_of(boxes: Boxes, space: Space, radius: float) -> wp.vec3l:
-    """Return a particle's reach in anchor units. Ranks must agree on it, so it has nothing for a compiler to fuse."""
+def in_anchor_units(space: Space, distance: float) -> wp.vec3l:
+    """Return a distance [m], rounded up. Ranks must agree on it, so it has nothing for a compiler to fuse."""
     reach = wp.vec3l()
     for axis in range(3):
-        reach[axis] = wp.int64((radius + boxes.margin) / space.unit[axis]) + wp.int64(SPARE_UNITS)
+        reach[axis] = wp.int64(distance / space.unit[axis]) + wp.int64(SPARE_UNITS)
     return reach
 
 
@@ -72,4 +89,4 @@ def is_near(boxes: Boxes, rank: int, anchor: Record, reach: wp.vec3l) -> bool:
 def is_deep_inside(boxes: Boxes, anchor: Record) -> bool:
     """Whether an anchor is in this rank's box and near no other. This spares most particles a test of every box."""
     at = wp.vec3i(wp.int32(anchor[0]), wp.int32(anchor[1]), wp.int32(anchor[2]))
-    return wp.min(wp.max(at, boxes.inner_low), boxes.inner_high) == at and boxes.has_inner == 1
+    return wp.max(at, boxes.inner[0]) == at and wp.min(at, boxes.inner[1]) == at

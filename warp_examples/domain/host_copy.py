@@ -1,4 +1,4 @@
-"""The few numbers that the host and the device pass back and forth during a sort."""
+"""The few numbers that the host and the device pass back and forth."""
 
 import numpy as np
 import warp as wp
@@ -17,6 +17,8 @@ class HostCopy:
     def __init__(self, like: wp.array) -> None:
         self._memory = wp.zeros(like.shape, like.dtype, device="cpu", pinned=like.device.is_cuda)
         self.values = self._memory.numpy()
+        self.on_device = wp.array(ptr=self._memory.ptr, dtype=like.dtype, shape=like.shape, device=like.device)
+        """The same memory, for a kernel to read or write where it is."""
 
     def launch_read(self, array: wp.array) -> None:
         wp.copy(self._memory, array)

@@ -101,10 +101,17 @@ class MpiRanks(Ranks):
     # Agreeing, and failing together
 
     @contextmanager
+    def committed(self) -> Iterator[None]:
+        """Enclose work that other ranks wait for without an agreement. If the block raises, the whole job is ended."""
+        self._is_in_step = False
+        yield
+        self._is_in_step = True
+
+    @contextmanager
     def _communicating(self, name: str, waiting: bool = False, nbytes: int | None = None) -> Iterator[None]:
         """Record the block's time under `name`. If the block raises, this rank stays marked as out of step."""
         with self.recorder.communicate(name, waiting=waiting, nbytes=nbytes) if self.recorder else nullcontext():
-            self._is_in_step = False
+            self._is_in_step = False  # This is `committed`, whose own call would slow every step.
             yield
             self._is_in_step = True
 
@@ -131,11 +138,21 @@ class MpiRanks(Ranks):
     def any(self, flag: bool, name: str = "agree") -> bool:
         with self._communicating(name, waiting=True):
             self._wait_for(self._begin_agreement(flag, has_failed=False, name=name))
+        return self._agreed_flag()
+
+    def _agreed_flag(self) -> bool:
         if self._agreed[_HAS_FAILED]:
             raise self._common_error(None)
         if self._agreed[_REASON] != -self._agreed[_MINUS_REASON]:
             raise self._common_error(_Failure(InputError, _OUT_OF_STEP))
         return bool(self._agreed[_FLAG])
+
+    def first_problem(self, problem: str | None) -> str | None:
+        """Return the first of the ranks' problems. One that keeps the others from ever getting here ends the job."""
+        if not self._wait_for(self._begin_agreement(False, False, "problems"), _PATIENCE if problem else float("inf")):
+            self._abort(_Failure(DeviceError, str(problem)))
+        self._agreed_flag()
+        return next(filter(None, self._objects.allgather(problem)), None)
 
     def _common_error(self, own: _Failure | None) -> BaseException:
         """Return the error of the first rank that failed. The message names the rank, unless all failed alike."""

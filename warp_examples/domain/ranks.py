@@ -1,6 +1,6 @@
 """The operations that the ranks of a run do together. `Ranks` serves one process, and `mpi.py` several."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,10 @@ from warp_examples.core.memory import usable_memory
 
 if TYPE_CHECKING:
     import timing
+
+
+AddUp = Callable[[wp.array], None]
+"""Replaces each 64-bit whole number of a device array by the total of all ranks'."""
 
 
 class RankError(RuntimeError):
@@ -47,6 +51,10 @@ class Ranks:
     def total(self, values: np.ndarray, name: str = "totals") -> np.ndarray:
         """The sum of every rank's array."""
         return values
+
+    def add_up(self, wholes: wp.array) -> None:
+        """An `AddUp` that goes through the host, and so waits for the device."""
+        wholes.assign(self.total(wholes.numpy()))
 
     def greatest(self, values: np.ndarray, name: str = "totals") -> np.ndarray:
         """The largest of every rank's array, element by element."""

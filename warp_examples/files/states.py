@@ -24,7 +24,7 @@ from timing.support.processes import quoted
 from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import InputError, UnusableStateError
 from warp_examples.files.archives import HostArrays, read_archive, require_host_memory, write_archive
-from warp_examples.files.parts import as_whole, is_by_contact, merged, rows_of
+from warp_examples.files.parts import as_whole, first_clump_from, merged, rows_in, rows_of
 
 FORMAT = 5
 """The format in which states are written. A state that names no format has format 1."""
@@ -128,7 +128,7 @@ def _read_part(path: Path, count: int) -> HostArrays:
     if serials.shape != (count,) or serials.dtype != np.int64 or (np.diff(serials, prepend=-1) <= 0).any():
         raise InputError(f"{path} is damaged, or is a part of another state")
     for name, values in part.items():
-        if len(values) != (len(part["contact_particle"]) if is_by_contact(name) else count):
+        if len(values) != rows_in(part, name):
             raise InputError(f"{path} is damaged: {name} has the wrong length")
     return part
 
@@ -151,7 +151,8 @@ def _read_share(path: Path, index: HostArrays, ranks: Ranks) -> HostArrays:
     first, end, pieces = cuts[ranks.rank], cuts[ranks.rank + 1], []
     for file, count, start in zip(files, counts, ends, strict=False):
         if start < end and first < start + count:
-            pieces.append(rows_of(_read_part(file, count), slice(max(first - start, 0), end - start)))
+            part = _read_part(file, count)
+            pieces.append(rows_of(part, slice(*(first_clump_from(part, max(cut - start, 0)) for cut in (first, end)))))
     return merged(pieces or [rows_of(_read_part(files[0], counts[0]), slice(0))])
 
 

@@ -91,6 +91,7 @@ class LiveWall:
         with engine.ranks.together(), using(engine.device):
             walls.steer(number, stage, kept_ends)
             follow_steering(engine, number, was_steered, needs_before)
+            walls.launch_servos_on_ranks(engine.ranks.add_up)
             if stage.removed != was_removed:
                 engine.rebuild()
             engine.check(wait=stage.removed != was_removed)

@@ -13,7 +13,7 @@ import warp as wp
 from warp_examples.core import launching
 from warp_examples.core.intrinsics import in_global_memory
 from warp_examples.core.reduce import lane_long_total, lanes, lanes_on
-from warp_examples.domain.ranks import Ranks
+from warp_examples.domain.ranks import AddUp, Ranks
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
@@ -136,6 +136,14 @@ def merge_copies(accumulator: wp.array2d[Total]) -> None:
 
 
 @wp.kernel
+def total_rows(accumulator: wp.array2d[Total], totals: wp.array2d[Total]) -> None:
+    row, lane = wp.tid()
+    total = read_total(accumulator, row, lane)
+    if lane == 0:
+        totals[row, 0] = total
+
+
+@wp.kernel
 def read_rows(accumulator: wp.array2d[Total], units_in_one: wp.float64, numbers: wp.array[wp.float64]) -> None:
     numbers[wp.tid()] = units_in(accumulator[wp.tid(), 0]) / units_in_one
 
@@ -186,6 +194,17 @@ def pooled_copy(accumulator: wp.array, ranks: Ranks) -> wp.array:
     if ranks.size == 1:
         return accumulator
     return wp.array(download_totals(accumulator, ranks)[:, None], dtype=Total, device=accumulator.device)
+
+
+def wholes_of(totals: wp.array) -> wp.array:
+    """A view of an accumulator's whole numbers, for an `AddUp`."""
+    return totals.view(wp.int64)
+
+
+def launch_pool(accumulator: wp.array, pooled: wp.array, add_up: AddUp) -> None:
+    """Fill `pooled`, which has one copy of each row, with the totals of all ranks' first rows."""
+    launching.launch(total_rows, (len(pooled), lanes_on(pooled.device)), [accumulator, pooled])
+    add_up(wholes_of(pooled))
 
 
 def own_part(totals: np.ndarray, ranks: Ranks) -> np.ndarray:

@@ -136,8 +136,8 @@ class BodyStore:
         self.siblings = enlarged(self.siblings, capacity if self._are_small else 0)
         self._kept_states = wp.empty(capacity if self._has_sinks else 0, Body, device=self._particles.device)
 
-    def upload(self, grouping: Grouping | None) -> None:
-        """Put the bodies on the device. Without a `grouping`, each particle that is there becomes a body."""
+    def upload(self, grouping: Grouping | None, chosen: np.ndarray | slice = slice(None)) -> None:
+        """Put the `chosen` spheres' bodies on the device. Without a `grouping`, each particle there becomes a body."""
         if grouping is None:
             if self.is_used:
                 launching.launch(enter_loose_spheres, self._particles.count, [self._particles.current, self.on_device])
@@ -147,6 +147,7 @@ class BodyStore:
         for name in _PLAIN_FIELDS:
             states[name][grouping.first_rows] = getattr(grouping, name)
         turn_on_host(states, grouping.first_rows, grouping.orientation)
+        members, states = members[chosen], states[chosen]
         self.on_device.member_of[: len(members)].assign(members)
         self.on_device.states[: len(members)].assign(states)
 

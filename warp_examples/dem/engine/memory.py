@@ -1,6 +1,7 @@
 """How much device memory a scene needs, and which capacity and layout fit."""
 
 import math
+import os
 from dataclasses import dataclass, replace
 
 import warp as wp
@@ -24,9 +25,10 @@ _LEAST_CAPACITY = 512  # A scene with sources starts with at least this many row
 _GROWTH = 1.4
 _LEAST_GROWTH = 1.02  # The capacity grows by this factor if the device has no memory for more.
 _RANK_MARGIN = 1.05  # A rank has this many times its share of the rows, for imbalance.
-_GHOSTS_ON_A_FACE = 10  # A rank allows for this many ghosts for each particle on one face of a cube of its own.
+_GHOSTS_ON_A_FACE = 12  # A rank allows for this many ghosts for each particle on one face of a cube of its own.
 _RANK_SPARE_ROWS = 512
 _MIGRATION_BYTES = 24  # A migration between ranks needs this much working memory for each row.
+_CLUMP_MIGRATION_BYTES = 84  # With clumps it also needs a second copy of each body, and the sphere around it.
 
 
 def roomy_layout(scene: ResolvedScene, capacity: int, device: wp.Device, on_ranks: bool = False) -> Layout:
@@ -46,7 +48,9 @@ def footprint(scene: ResolvedScene, capacity: int, layout: Layout) -> int:
     total += 0 if layout.both_sides else host_sum_bytes(capacity, STRESS_SUMS if scene.cell_motion else 0)
     total += FlowTotals.footprint(scene, capacity) + SolidFractions.footprint(scene, capacity)
     total += groups_footprint(scene, capacity) if scene.has_damping_groups else 0
-    return total + (_MIGRATION_BYTES * capacity if layout.on_ranks else 0)
+    if layout.on_ranks:
+        total += capacity * (_MIGRATION_BYTES + _CLUMP_MIGRATION_BYTES * scene.has_clumps)
+    return total
 
 
 def rows_on_a_rank(own: float) -> int:
@@ -80,10 +84,8 @@ class MemoryBudget:
             layout = layout.for_threads(capacity, threads)
         if self._needs(capacity, layout) > free if self.lean is None else self.lean:
             return layout.leaner()
-        if layout.on_ranks and self.device.is_cuda:  # A migration idles a GPU, so spare memory buys a thicker skin.
-            thicker = layout.thicker()
-            if self._needs(capacity, thicker) < free / 4:
-                return thicker
+        if layout.on_ranks and self.device.is_cuda and float(os.environ.get("X_THICK", 0)):
+            return layout.thicker()
         return layout
 
     def at_start(self) -> tuple[int, Layout]:

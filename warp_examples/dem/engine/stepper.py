@@ -1,5 +1,7 @@
 """The launches of one time step, in order."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -22,6 +24,7 @@ from warp_examples.dem.step.integration import written_records
 from warp_examples.dem.step.kernel import make_step_kernel
 from warp_examples.dem.walls import body_motion
 from warp_examples.dem.walls.bodies import WallBodies
+from warp_examples.domain.border import Border
 from warp_examples.particles.columns import Particles
 from warp_examples.stepping.fork import Fork
 
@@ -38,6 +41,27 @@ class LawArguments(NamedTuple):
     walls: wp.array
     bonds: Any
     forces: Any
+
+
+class Pass(NamedTuple):
+    """Step `k` of a batch, or with `observing` a measuring pass."""
+
+    k: int
+    source: Particles
+    target: Particles
+    observing: bool = False
+    may_reorder: bool = True
+    """Whether a step with a suitable `k` activates idle pairs, and refills the meshes' queues."""
+
+
+class Split(NamedTuple):
+    """What a rank needs to take a step in two parts."""
+
+    border: Border
+    forks: tuple[Fork, Fork]
+    """Both are urgent."""
+    send: launching.Launches
+    timing_interior: Callable[[], AbstractContextManager[None]]
 
 
 @dataclass
@@ -63,85 +87,109 @@ class Stepper:
             blocks = _HELD_BACK_ROWS * device.sm_count >> contacts.contact_list.block_shift
             self._held_back, self._inner_fork = blocks * (2 * blocks <= contacts.blocks), Fork(device)
 
-    def launch(
-        self, k: int, source: Particles, target: Particles, observing: bool = False, may_reorder: bool = True
-    ) -> None:
-        """Launch step `k` of a batch, which reads one copy of the particles and writes the other.
+    def launch(self, k: int, source: Particles, target: Particles, observing: bool = False) -> None:
+        """Launch step `k` of a batch, which reads one copy of the particles and writes the other."""
+        self.launch_whole(Pass(k, source, target, observing))
 
-        Some steps also reorder the work: they activate idle pairs, or refill the meshes' queues. A rank's `k` is always
-        0, so it chooses those steps by `may_reorder`.
-        """
-        model, contacts, has_damping_groups = self.model, self.contacts, self.model.groups.keys is not None
-        held_back = 0 if observing else self._held_back
-        activates_first = has_damping_groups or held_back
-
-        def activate_idle_pairs() -> None:
-            # Every batch starts at k = 0, so idle pairs are checked at least every `STEPS_BETWEEN` steps.
-            if model.contact_list.has_idle_pairs and may_reorder and k % activation.STEPS_BETWEEN == 0:
-                launching.launch(activation.activate_pairs, contacts.tasks, [model, k, source, observing])
+    def launch_whole(self, step: Pass) -> None:
+        blocks, held_back = range(self.contacts.blocks), 0 if step.observing else self._held_back
+        activates_first = self.model.groups.keys is not None or held_back
 
         def pairs_and_primitives() -> None:
             if not activates_first:
-                activate_idle_pairs()
-            self.launch_main_kernel(k, source, target, observing, range(contacts.blocks - held_back))
-
-        def meshes(summing_groups: bool = False) -> None:
-            inputs = [model, self.laws.walls, k, source, target, contacts.mesh_tasks, observing, summing_groups]
-            kernel, tasks = plans.mesh_kernel(self.variant), contacts.mesh_tasks
-            # The table of groups is filled with Warp's atomics, which on a CPU are safe only on one thread.
-            contacts.cpu_threads.launch(kernel, tasks, inputs, alone=summing_groups, block_dim=mesh_search.BLOCK)
-            if k == 0 and may_reorder and not summing_groups and source.records.device.is_cuda:
-                contacts.launch_fill_queues()  # This is on the mesh kernel's stream, and so waits for it.
-
-        def sum_groups() -> None:
-            kernel = group_sums.make_summing_kernel(self.variant.law.is_hertzian, self.variant.has_solids)
-            launching.launch(kernel, contacts.tasks, [model, k, source, observing])
-
-        def move_walls(which: int) -> None:
-            if self.free_walls and not observing:
-                self.free_walls.launch_move(k, model.loads.walls, model.gravity, which)
+                self._launch_activation(step)
+            self._launch_main_kernel(step, blocks[: len(blocks) - held_back])
 
         def meshes_and_their_bodies() -> None:
-            meshes()
+            self._launch_meshes(step)
+            move_meshes = partial(self._launch_move_walls, step, body_motion.CLEAR_MESHES)
             if held_back:
-                rest = partial(self.launch_main_kernel, k, source, target, blocks=range(contacts.blocks)[-held_back:])
-                self._inner_fork.side_by_side(partial(move_walls, body_motion.CLEAR_MESHES), rest)
+                self._inner_fork.side_by_side(move_meshes, partial(self._launch_main_kernel, step, blocks[-held_back:]))
             elif self._has_free_meshes:
-                move_walls(body_motion.CLEAR_MESHES)
+                move_meshes()
 
         if activates_first:
-            activate_idle_pairs()
-        if has_damping_groups:  # Contacts that share their damping are summed before any force is computed.
-            launching.launch(group_sums.clear_groups, len(model.groups.keys), [model, k, observing])
-            if contacts.meshes.count and self.variant.has_clumps:
-                self.fork.side_by_side(partial(meshes, summing_groups=True), sum_groups)
-            else:
-                sum_groups()
-        if contacts.meshes.count:
+            self._launch_activation(step)
+        self._launch_group_sums(step)
+        if self.contacts.meshes.count:
             # The mesh kernel has few threads, each of them slow. Run alone, it would leave a GPU nearly idle.
             self.fork.side_by_side(meshes_and_their_bodies, pairs_and_primitives)
         else:
             pairs_and_primitives()
         if not self._has_free_meshes:
-            move_walls(body_motion.ALL)
+            self._launch_move_walls(step, body_motion.ALL)
         elif self.free_walls and not self.free_walls.are_clear_meshes:
-            move_walls(body_motion.THE_REST)
+            self._launch_move_walls(step, body_motion.THE_REST)
         if self.variant.has_clumps:
-            inputs = [model, self.bodies.on_device, self.laws.forces, k, source, target, observing]
-            launching.launch(make_body_kernel(self.forces, self.variant.law.flowing), source.records.shape[1], inputs)
-            if not observing:
-                inputs = [model, self.bodies.on_device, k, source, target]
-                kernel = make_sphere_kernel(self.variant.has_sinks, written_records(self.variant.law))
-                launching.launch(kernel, source.records.shape[1], inputs)
+            self._launch_move_clumps(step)
 
-    def launch_main_kernel(
-        self, k: int, source: Particles, target: Particles, observing: bool = False, blocks: range | None = None
-    ) -> None:
+    def launch_border_first(self, step: Pass, split: Split) -> None:
+        """Launch a rank's step, which has no clumps to move, so that it sends its border beside its interior's work."""
+        blocks = range(self.contacts.blocks)
+
+        def interior() -> None:
+            with split.timing_interior():
+                self._launch_main_kernel(step, blocks[split.border.blocks :], split.border.order)
+
+        def border_and_meshes() -> None:
+            border = partial(self._launch_main_kernel, step, blocks[: split.border.blocks], split.border.order)
+            if self.contacts.meshes.count:  # Either of these two may be the one that moves a particle of the border.
+                split.forks[1].side_by_side(partial(self._launch_meshes, step), border)
+            else:
+                border()
+            split.send()
+
+        self._launch_activation(step)
+        self._launch_group_sums(step)
+        split.forks[0].side_by_side(interior, border_and_meshes)
+
+    def _launch_activation(self, step: Pass) -> None:
+        # Every batch starts at k = 0, so idle pairs are checked at least every `STEPS_BETWEEN` steps.
+        if self.model.contact_list.has_idle_pairs and step.may_reorder and step.k % activation.STEPS_BETWEEN == 0:
+            inputs = [self.model, step.k, step.source, step.observing]
+            launching.launch(activation.activate_pairs, self.contacts.tasks, inputs)
+
+    def _launch_group_sums(self, step: Pass) -> None:
+        """Sum the contacts that share their damping, if any do. That comes before any force is computed."""
+        model, variant = self.model, self.variant
+        if model.groups.keys is None:
+            return
+        launching.launch(group_sums.clear_groups, len(model.groups.keys), [model, step.k, step.observing])
+        kernel = group_sums.make_summing_kernel(variant.law.is_hertzian, variant.has_solids)
+        sum_groups = partial(
+            launching.launch, kernel, self.contacts.tasks, [model, step.k, step.source, step.observing]
+        )
+        if self.contacts.meshes.count and variant.has_clumps:
+            self.fork.side_by_side(partial(self._launch_meshes, step, summing_groups=True), sum_groups)
+        else:
+            sum_groups()
+
+    def _launch_meshes(self, step: Pass, summing_groups: bool = False) -> None:
+        contacts, kernel, tasks = self.contacts, plans.mesh_kernel(self.variant), self.contacts.mesh_tasks
+        inputs = [self.model, self.laws.walls, step.k, step.source, step.target, tasks, step.observing, summing_groups]
+        # The table of groups is filled with Warp's atomics, which on a CPU are safe only on one thread.
+        contacts.cpu_threads.launch(kernel, tasks, inputs, alone=summing_groups, block_dim=mesh_search.BLOCK)
+        if step.k == 0 and step.may_reorder and not summing_groups and step.source.records.device.is_cuda:
+            contacts.launch_fill_queues()  # This is on the mesh kernel's stream, and so waits for it.
+
+    def _launch_move_walls(self, step: Pass, which: int) -> None:
+        if self.free_walls and not step.observing:
+            self.free_walls.launch_move(step.k, self.model.loads.walls, self.model.gravity, which)
+
+    def _launch_move_clumps(self, step: Pass) -> None:
+        variant, rows, common = self.variant, step.source.records.shape[1], [self.model, self.bodies.on_device]
+        inputs = [*common, self.laws.forces, step.k, step.source, step.target, step.observing]
+        launching.launch(make_body_kernel(self.forces, variant.law.flowing), rows, inputs)
+        if not step.observing:
+            kernel = make_sphere_kernel(variant.has_sinks, written_records(variant.law))
+            launching.launch(kernel, rows, [*common, step.k, step.source, step.target])
+
+    def _launch_main_kernel(self, step: Pass, blocks: range, order: wp.array | None = None) -> None:
         """Launch the kernel that sums the forces of pairs and primitive walls, and integrates the motion."""
-        blocks = range(self.contacts.blocks) if blocks is None else blocks
-        self.model.first_block = blocks.start
-        kernel, laws = make_step_kernel(self.variant.observer if observing else self.variant), self.laws
+        model, laws = self.model, self.laws
+        model.first_block, model.block_order = blocks.start, order
+        kernel = make_step_kernel(self.variant.observer if step.observing else self.variant)
         forces = EmptyStruct() if self.variant.has_clumps else laws.forces  # with clumps, the body kernel applies them
-        inputs = [self.model, laws.pairs, laws.walls, laws.bonds, forces, k, source, target]
-        self.contacts.parts.launch(kernel, len(blocks) * block_threads_on(source.records.device), inputs)
-        self.model.first_block = 0
+        inputs = [model, laws.pairs, laws.walls, laws.bonds, forces, step.k, step.source, step.target]
+        self.contacts.parts.launch(kernel, len(blocks) * block_threads_on(step.source.records.device), inputs)
+        model.first_block, model.block_order = 0, None

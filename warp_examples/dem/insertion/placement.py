@@ -287,10 +287,10 @@ def _yield_of(placing: Placement, now: Round) -> int:
 
 
 @wp.func
-def _own_among(placing: Placement, count: int) -> int:
-    """Return how many of the next `count` new particles this rank makes. Scenes with clumps have only one rank."""
+def _own_among(placing: Placement, first_turn: wp.int64, count: int) -> int:
+    """Return how many of `count` new particles this rank makes. The first is rank `first_turn`'s, modulo the ranks."""
     rank_count = wp.int64(placing.rank_count)
-    start = placing.state.next_label[0] + placing.serial_offset + rank_count - wp.int64(1 + placing.rank)
+    start = first_turn + rank_count - wp.int64(1 + placing.rank)
     return int((start + wp.int64(count)) // rank_count - start // rank_count)
 
 
@@ -309,14 +309,20 @@ def _at_true_size(placing: Placement, sphere: int, shift: wp.vec3, radius: float
 
 @wp.func
 def create_particle(
-    placing: Placement, size_bin: DeviceSizeBin, ordinal: wp.int64, proposal: int, orientation: wp.quat, place: int
+    placing: Placement,
+    size_bin: DeviceSizeBin,
+    ordinal: wp.int64,
+    proposal: int,
+    orientation: wp.quat,
+    place: int,
+    first_turn: wp.int64,
 ) -> None:
     """Turn a proposal into a particle, if it is this rank's turn. Every source's particles get their values here.
 
     `ordinal` is the particle's number in its size bin, and `place` its number among those that are made at once.
     """
-    own_before = _own_among(placing, place)
-    if _own_among(placing, place + 1) == own_before:
+    own_before = _own_among(placing, first_turn, place)
+    if _own_among(placing, first_turn, place + 1) == own_before:
         return
     state = placing.state
     volume = volume_in_bin(size_bin, ordinal)
@@ -360,9 +366,9 @@ def create_particle(
 
 
 @wp.func
-def count_in(placing: Placement, particles: int, members: int) -> None:
+def count_in(placing: Placement, first_turn: wp.int64, particles: int, members: int) -> None:
     """Advance the counters past the particles that `create_particle` has just made, each of this many spheres."""
-    own = _own_among(placing, particles) * members
+    own = _own_among(placing, first_turn, particles) * members
     placing.common.live[0] += own
     placing.state.next_id[0] += own
     placing.state.next_label[0] += wp.int64(particles * members)
@@ -376,8 +382,9 @@ def create_particles(placing: Placement) -> None:
     if placing.places[proposal + 1] == place or place >= _yield_of(placing, now):
         return
     number = now.quota.size_bin
-    ordinal = placing.state.made[number] + placing.state.fresh[number] + wp.int64(place)
-    create_particle(placing, placing.state.size_bins[number], ordinal, proposal, placing.orientations[proposal], place)
+    earlier = placing.state.made[number] + placing.state.fresh[number]
+    ordinal, orientation = earlier + wp.int64(place), placing.orientations[proposal]
+    create_particle(placing, placing.state.size_bins[number], ordinal, proposal, orientation, place, earlier)
 
 
 @wp.kernel
@@ -385,7 +392,7 @@ def end_round(placing: Placement) -> None:
     now = placing.round[0]
     state = placing.state
     made = _yield_of(placing, now)
-    count_in(placing, made, _members(placing))
+    count_in(placing, state.made[now.quota.size_bin] + state.fresh[now.quota.size_bin], made, _members(placing))
     state.fresh[now.quota.size_bin] += wp.int64(made)
     is_new_fill = state.sources[now.quota.source].first_step == placing.schedule.clock[0].steps_done
     if float(made) < wp.where(is_new_fill, _LEAST_YIELD_OF_A_NEW_FILL, _LEAST_YIELD) * float(now.proposals):

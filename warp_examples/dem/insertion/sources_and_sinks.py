@@ -116,6 +116,11 @@ class SourcesAndSinks:
             self.dense.launch_create()
             self.counted_at = -1
 
+    @property
+    def has_changed_particles(self) -> bool:
+        """Whether the last `launch` can have done so. Reading this waits for the device."""
+        return bool(self._state.is_due.numpy()[0])
+
     def _launch_due(self) -> None:
         self._loop.launch_copy_to_current()
         if self._scene.sinks:
@@ -161,6 +166,11 @@ class SourcesAndSinks:
     def most_added(self, steps: int) -> int:
         """Return the most particles that can enter between the last `recount` and this step."""
         return self._progress.most_added(self.counted_at, steps) + self.dense.waiting
+
+    def most_added_to_a_rank(self, steps: int) -> int:
+        """Ranks take turns within each size bin, so one gets at most its share, and one more clump of each bin."""
+        one_of_each = sum(len(size_bin.radii) for size_bin in self._scene.size_bins)
+        return self.most_added(steps) // self._ranks.size + one_of_each + 1
 
     # Results
 

@@ -8,8 +8,10 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core.reduce import scanner
+from warp_examples.dem.data.body_store import BodyStore
 from warp_examples.dem.data.history import HistoryTable
 from warp_examples.dem.data.particle_attributes import Attributes, ParticleAttributes
+from warp_examples.dem.data.rigid_bodies import Body
 from warp_examples.dem.laws.law import Spring
 from warp_examples.dem.mpi import history_routing, particle_routing
 from warp_examples.dem.mpi.history_routing import HistoryMessages
@@ -55,19 +57,22 @@ class MigrationCounts:
 class _Messages:
     """The buffers for one direction."""
 
-    def __init__(self, particles: ParticleStore, springs_each: int) -> None:
+    def __init__(self, particles: ParticleStore, springs_each: int, has_clumps: bool) -> None:
         device = particles.device
         self.headers = MessageBuffer(Migrant, device)
         self.records = MessageBuffer(Record, device, len(particles.records))
         self.ends, self.springs = MessageBuffer(wp.vec2l, device), MessageBuffer(wp.vec4, device, max(1, springs_each))
-        self.buffers = self.headers, self.records, self.ends, self.springs
+        self.bodies = MessageBuffer(Body, device)
+        self._by_particle = [self.headers, self.records, *([self.bodies] if has_clumps else [])]
+        self.buffers = [*self._by_particle, self.ends, self.springs]
         self.migrants, self.histories = Migrants(), HistoryMessages()
         self.lay_out(np.zeros(0, int), np.zeros(0, int))
 
     def lay_out(self, migrants: np.ndarray, histories: np.ndarray) -> None:
         """Make space for this many particles, and this many contacts, for each rank."""
-        for buffer, counts in zip(self.buffers, (migrants, migrants, histories, histories), strict=True):
-            buffer.lay_out(counts)
+        for buffer in self.buffers:
+            buffer.lay_out(migrants if buffer in self._by_particle else histories)
+        self.migrants.bodies = self.bodies.on_device
         self.migrants.headers, self.migrants.records = self.headers.on_device, self.records.on_device
         self.histories.ends, self.histories.springs = self.ends.on_device, self.springs.on_device
 
@@ -76,12 +81,17 @@ class Migration:
     """Call `count`, `send` and `receive`, in that order. The contact history must be in the history table."""
 
     def __init__(
-        self, ranks: "MpiRanks", particles: ParticleStore, attributes: ParticleAttributes, springs: Sequence[Spring]
+        self,
+        ranks: "MpiRanks",
+        particles: ParticleStore,
+        attributes: ParticleAttributes,
+        bodies: BodyStore,
+        springs: Sequence[Spring],
     ) -> None:
-        self._ranks, self._particles, self._attributes = ranks, particles, attributes
+        self._ranks, self._particles, self._attributes, self._bodies = ranks, particles, attributes, bodies
         self._has_history = bool(springs)
         self._signs = wp.array([spring.sign_if_swapped for spring in springs], dtype=float)
-        self._outgoing, self._incoming = _Messages(particles, len(springs)), _Messages(particles, len(springs))
+        self._outgoing, self._incoming = (_Messages(particles, len(springs), bodies.is_used) for _ in range(2))
         self._cursors = wp.zeros(2 * ranks.size + 1, wp.int32)  # migrants by rank, contacts by rank, vacancies
         self._cursors_on_host = HostCopy(self._cursors)
         self._move, self._capacity = Move(), 0
@@ -93,6 +103,8 @@ class Migration:
         move.common, move.particles = particles.on_device, particles.current
         move.attributes, move.serials = self._attributes.by_id, self._attributes.serials
         move.caught_by, move.new_caught_by = self._attributes.caught_by, wp.empty_like(self._attributes.caught_by)
+        bodies = move.bodies = self._bodies.on_device
+        move.new_member_of, move.new_states = wp.empty_like(bodies.member_of), wp.empty_like(bodies.states)
         move.new_owners, move.vacated, move.new_rows = (wp.empty(capacity, wp.int32) for _ in range(3))
         move.kept_before, move.new_serials = wp.empty(capacity + 1, wp.int32), wp.empty(capacity, wp.int64)
         move.new_attributes = wp.array(ptr=particles.spare_words().ptr, dtype=Attributes, shape=capacity)

@@ -2,14 +2,16 @@
 
 Every ghost is dropped, and each particle goes as a `Migrant` to its new owner and to every rank that needs it as a
 ghost. Arriving particles take the rows of those that left. Then all get new ids, in the order of their *serials*, which
-number the particles of all ranks in the order of creation.
+number the particles of all ranks in the order of creation. A clump's spheres all go the same way, so their ids stay
+consecutive.
 """
 
 import warp as wp
 
 from warp_examples.dem.data.history import END
 from warp_examples.dem.data.particle_attributes import Attributes
-from warp_examples.domain.boxes import Boxes, is_deep_inside, is_near, owner_at, reach_of
+from warp_examples.dem.data.rigid_bodies import Bodies, Body
+from warp_examples.domain.boxes import Boxes, bounds_of, in_anchor_units, is_deep_inside, is_near, owner_at
 from warp_examples.particles import columns
 from warp_examples.particles.columns import Particles, id_of, is_removed, mark_removed, radius_of, set_id
 from warp_examples.particles.records import Record, load, store
@@ -29,6 +31,7 @@ class Migrant:
     attributes: Attributes
     serial: wp.int64
     caught_by: int
+    member: int  # as in `Bodies.member_of`
 
 
 @wp.struct
@@ -37,6 +40,7 @@ class Migrants:
 
     headers: wp.array[Migrant]
     records: wp.array[Record]  # The records of one particle are next to each other.
+    bodies: wp.array[Body]  # empty without clumps
 
 
 @wp.struct
@@ -47,6 +51,7 @@ class Move:
     attributes: wp.array[Attributes]
     serials: wp.array[wp.int64]
     caught_by: wp.array[wp.int32]  # empty without sinks
+    bodies: Bodies
     count: int  # the number of rows, and so of ids, before the move
 
     # The next two are indexed by old id. `new_owners` is `NO_ID` for a ghost, and for a particle that a sink has
@@ -57,11 +62,13 @@ class Move:
     vacated: wp.array[wp.int32]  # the rows of the particles that leave
     vacancies: wp.array[wp.int32]  # one number, the count of vacated rows
 
-    # The last four are indexed by new id.
+    # The rest are indexed by new id.
     new_rows: wp.array[wp.int32]
     new_attributes: wp.array[Attributes]  # in the spare copy of the particles
     new_serials: wp.array[wp.int64]
     new_caught_by: wp.array[wp.int32]
+    new_member_of: wp.array[wp.int32]
+    new_states: wp.array[Body]
 
 
 @wp.struct
@@ -86,11 +93,15 @@ def count_below(serials: wp.array[wp.int64], length: int, serial: wp.int64) -> i
 
 
 @wp.func
-def _pack(move: Move, row: int, anchor: Record, as_ghost: bool, outgoing: Migrants, place: int) -> None:
+def _pack(move: Move, row: int, as_ghost: bool, outgoing: Migrants, place: int) -> None:
     particle = int(id_of(load(move.particles.velocity, row)))
     attributes = move.attributes[particle]
     attributes.is_ghost = wp.uint8(wp.where(as_ghost, 1, 0))
-    migrant = Migrant(anchor, attributes, move.serials[particle], 0)
+    anchor = nearest_anchor(move.common.space, load(move.particles.position, row), load(move.common.anchor, row))
+    migrant = Migrant(anchor, attributes, move.serials[particle], 0, 0)
+    if move.bodies.states.shape[0] > 0:
+        migrant.member = move.bodies.member_of[particle]
+        outgoing.bodies[place] = move.bodies.states[particle]
     if move.caught_by.shape[0] > 0:
         migrant.caught_by = move.caught_by[particle]
     outgoing.headers[place] = migrant
@@ -106,16 +117,16 @@ def _route(move: Move, row: int, cursors: wp.array[wp.int32], outgoing: Migrants
     if is_removed(position) or is_ghost(move.common, row):
         return NO_ID
     boxes = move.boxes
-    anchor = nearest_anchor(move.common.space, position, load(move.common.anchor, row))
-    if is_deep_inside(boxes, anchor):
+    bounds = bounds_of(boxes, move.common, move.particles, row)
+    if is_deep_inside(boxes, bounds):
         return boxes.own
-    reach = reach_of(boxes, move.common.space, radius_of(position))
-    owner = owner_at(boxes, anchor)
+    reach = in_anchor_units(move.common.space, radius_of(bounds) + boxes.margin)
+    owner = owner_at(boxes, bounds)
     for rank in range(boxes.low.shape[0]):
-        if wp.where(rank == owner, rank != boxes.own, is_near(boxes, rank, anchor, reach)):
+        if wp.where(rank == owner, rank != boxes.own, is_near(boxes, rank, bounds, reach)):
             place = wp.atomic_add(cursors, rank, 1)
             if placing:
-                _pack(move, row, anchor, rank != owner, outgoing, place)
+                _pack(move, row, rank != owner, outgoing, place)
     return owner
 
 
@@ -162,6 +173,9 @@ def renumber_kept(move: Move, arrivals: Arrivals) -> None:
     move.new_serials[new_id] = move.serials[old_id]
     if move.caught_by.shape[0] > 0:
         move.new_caught_by[new_id] = move.caught_by[old_id]
+    if move.bodies.states.shape[0] > 0:
+        move.new_member_of[new_id] = move.bodies.member_of[old_id]
+        move.new_states[new_id] = move.bodies.states[old_id]
 
 
 @wp.kernel
@@ -184,6 +198,9 @@ def receive(move: Move, arrivals: Arrivals, heads: wp.array[wp.int32]) -> None:
     move.new_serials[new_id] = migrant.serial
     if move.caught_by.shape[0] > 0:
         move.new_caught_by[new_id] = migrant.caught_by
+    if move.bodies.states.shape[0] > 0:
+        move.new_member_of[new_id] = migrant.member
+        move.new_states[new_id] = arrivals.migrants.bodies[place]
     if heads.shape[0] > 0:
         heads[row] = END
 
@@ -195,3 +212,6 @@ def adopt_new_ids(move: Move) -> None:
     move.serials[particle] = move.new_serials[particle]
     if move.caught_by.shape[0] > 0:
         move.caught_by[particle] = move.new_caught_by[particle]
+    if move.bodies.states.shape[0] > 0:
+        move.bodies.member_of[particle] = move.new_member_of[particle]
+        move.bodies.states[particle] = move.new_states[particle]

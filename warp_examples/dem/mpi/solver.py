@@ -16,16 +16,17 @@ from warp_examples.dem.engine import plans
 from warp_examples.dem.engine.memory import MemoryBudget, footprint, roomy_layout, rows_on_a_rank
 from warp_examples.dem.io.saving import index_arrays, particle_arrays
 from warp_examples.dem.measurable import collective
-from warp_examples.dem.mpi import history_routing, own_particles, particle_routing, start, work_samples
+from warp_examples.dem.mpi import clump_bounds, history_routing, own_particles, particle_routing, start, work_samples
 from warp_examples.dem.mpi.engine import RankEngine
 from warp_examples.dem.mpi.view import WholeView
 from warp_examples.dem.results import colours, speeds
 from warp_examples.dem.results import summary as summary_kernels
 from warp_examples.dem.results.contacts import describe_contacts, read_records
+from warp_examples.dem.scene.clumps.grouping import Grouping
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.solver import Solver
-from warp_examples.domain import halo, lockstep
+from warp_examples.domain import border, halo, host_loop, links, nccl_loop
 from warp_examples.domain.launcher import ranks_of
 from warp_examples.errors import InputError
 from warp_examples.files.archives import HostArrays
@@ -40,9 +41,8 @@ IN_PARTS_FROM = 1_000_000
 
 
 def _refuse_one_rank_scenes(scene: ResolvedScene) -> None:
-    if scene.has_clumps or scene.cell_motion:
-        part = "clumps" if scene.has_clumps else "a deforming cell"
-        raise InputError(f"a scene with {part} runs on one rank only; start it without mpiexec, or with -n 1")
+    if scene.cell_motion:
+        raise InputError("a scene with a deforming cell runs on one rank only; start it without mpiexec, or with -n 1")
 
 
 class MpiSolver(Solver):
@@ -97,8 +97,9 @@ class MpiSolver(Solver):
 
     @staticmethod
     def compile(scene: Scene, device: wp.Device) -> None:
-        modules = [halo, lockstep, work_samples, particle_routing, history_routing, start, own_particles]
-        modules += [speeds] if scene.until else []
+        modules = [halo, links, work_samples, particle_routing, history_routing, start, own_particles]
+        modules += [host_loop, *([border, nccl_loop] if device.is_cuda else []), *([speeds] if scene.until else [])]
+        modules += [clump_bounds] if scene.resolved().has_clumps else []
         plans.compile_kernels(scene.resolved(), device, [summary_kernels, *modules], on_ranks=True)
 
     # Advancing the run
@@ -112,6 +113,9 @@ class MpiSolver(Solver):
 
     def capture(self) -> None:
         """Do nothing, since the engine captures each graph when it first needs it."""
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"exchange": self._engine.loop.exchange}
 
     @property
     def count(self) -> int:  # type: ignore[override]
@@ -152,6 +156,8 @@ class MpiSolver(Solver):
         serials, is_ghost = self._serials_and_ghosts(read)
         if to_resume:
             part |= particle_arrays(self._engine, read)
+        if "body_kind" in part:
+            part["body_serial"] = serials[self._engine.bodies.download(read).first_rows]
         if "contact_key" in part:
             key = part["contact_key"].astype(np.int64)
             key[key >= 0] = serials[key[key >= 0]]
@@ -191,6 +197,14 @@ class MpiSolver(Solver):
         records, rows = whole["contact_record"], np.searchsorted(whole["serial"], whole["contact_ends"])
         records["first"], records["second"] = rows[:, 0], np.where(records["wall"] < 0, rows[:, 1], -1)
         return describe_contacts(records, whole, self._engine.law)
+
+    @collective
+    def _grouping(self) -> Grouping:
+        own = super()._grouping()
+        serials, is_ghost = self._serials_and_ghosts(wp.array.numpy)
+        part = own.saved() | {"serial": serials, "body_serial": serials[own.first_rows]}
+        whole = self._gathered(rows_of(part, ~is_ghost), everywhere=True)
+        return Grouping.of(own.shapes, {name.removeprefix("body_"): values for name, values in whole.items()})
 
     def whole_view(self, read: Reader) -> WholeView:
         return WholeView(self, read)

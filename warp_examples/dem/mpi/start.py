@@ -17,9 +17,9 @@ from warp_examples.dem.io.saving import scene_arrays
 from warp_examples.dem.mpi.migration import SavedHistory
 from warp_examples.dem.neighbors.saved_history import one_row_each, saved_rows, with_both_sides
 from warp_examples.dem.scene.resolved import ResolvedScene
-from warp_examples.dem.scene.spheres import Packing
+from warp_examples.dem.scene.spheres import Packing, Spheres
 from warp_examples.domain.balance import samples_each
-from warp_examples.domain.bisection import Sample
+from warp_examples.domain.bisection import Partition, Sample
 from warp_examples.domain.boxes import Boxes, owner_at
 from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import InputError
@@ -41,6 +41,8 @@ def _particle_values(scene: ResolvedScene) -> list:
     if isinstance(given, Packing):
         return [*astuple(given.lattice), given.one_radius, given.one_mass]
     fields = [value for value in vars(given).values() if isinstance(value, np.ndarray) and value.dtype.kind != "U"]
+    if given.grouping:
+        fields += given.grouping.saved().values()
     return [*fields, scene.particle_materials]
 
 
@@ -67,6 +69,14 @@ def require_one_scene(scene: ResolvedScene, gravity: Vector, ranks: Ranks) -> No
 
 def anchors_at(space: Space, positions: np.ndarray) -> np.ndarray:
     return to_fixed(space, positions)[1].view(np.int32).astype(np.int64)
+
+
+def own_rows(given: Spheres, space: Space, partition: Partition, rank: int) -> np.ndarray:
+    """Return the rows of the spheres that this rank starts with. A clump goes with its first sphere."""
+    is_own = partition.holds(rank, anchors_at(space, given.position))
+    if grouping := given.grouping:
+        is_own = grouping.for_each_sphere(is_own[grouping.first_rows])
+    return np.flatnonzero(is_own)
 
 
 def _spread_over(count: int, most: int) -> np.ndarray:

@@ -5,11 +5,12 @@ import warp as wp
 
 from warp_examples.dem.data.contact_list import ContactList
 from warp_examples.domain.bisection import Sample
-from warp_examples.domain.message_buffer import MessageBuffer
+from warp_examples.domain.host_copy import HostCopy
 from warp_examples.particles.columns import Particles, is_removed
 from warp_examples.particles.records import load
 from warp_examples.particles.space import nearest_anchor
 from warp_examples.particles.store import Common, ParticleStore, is_ghost
+from warp_examples.stepping.clock import Schedule, latest_copy
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
@@ -19,10 +20,19 @@ _UNITS = 256.0  # integer units of load in one close pair
 
 @wp.kernel
 def sample_loads(
-    common: Common, particles: Particles, contact_list: ContactList, count: int, samples: wp.array[wp.vec4i]
+    schedule: Schedule,
+    common: Common,
+    current: Particles,
+    spare: Particles,
+    contact_list: ContactList,
+    samples: wp.array[wp.vec4i],
 ) -> None:
     """Sample one random row from each thread's range. Rows are sorted by cell, so the sample is even in space."""
     stretch = wp.tid()
+    particles = latest_copy(schedule, current, spare)
+    count = wp.min(samples.shape[0], common.live[0])
+    if stretch >= count:
+        return
     first = int(wp.int64(stretch) * wp.int64(common.live[0]) // wp.int64(count))
     end = int(wp.int64(stretch + 1) * wp.int64(common.live[0]) // wp.int64(count))
     random = wp.rand_init(0, stretch)
@@ -39,19 +49,17 @@ def sample_loads(
 
 
 class WorkSampler:
-    def __init__(self, particles: ParticleStore, most: int) -> None:
-        self._particles, self._most = particles, most
-        self._samples = MessageBuffer(wp.vec4i, particles.device)
-        self._samples.lay_out(np.array([most]))
+    def __init__(self, particles: ParticleStore, schedule: Schedule, most: int) -> None:
+        self._particles, self._schedule = particles, schedule
+        self._samples = HostCopy(wp.empty(most, wp.vec4i))
 
     def launch(self, contact_list: ContactList) -> None:
-        particles = self._particles
-        self._count = min(self._most, particles.count)
-        inputs = [particles.on_device, particles.current, contact_list, self._count, self._samples.on_device]
-        wp.launch(sample_loads, self._count, inputs)
+        particles, samples = self._particles, self._samples.on_device
+        inputs = [self._schedule, particles.on_device, particles.current, particles.spare, contact_list, samples]
+        wp.launch(sample_loads, len(samples), inputs)
 
     def read(self) -> Sample:
         """Return the sample. The device must have finished `launch`."""
-        samples = self._samples.by_rank[0][: self._count].view(np.int32)
-        samples = samples[samples[:, 3] > 0]
-        return Sample(samples[:, :3].astype(np.int64), samples[:, 3] * (self._particles.count / max(1, self._count)))
+        sampled = self._samples.values[: self._particles.count]
+        samples = sampled[sampled[:, 3] > 0]
+        return Sample(samples[:, :3].astype(np.int64), samples[:, 3] * (self._particles.count / max(1, len(sampled))))

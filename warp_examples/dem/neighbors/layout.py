@@ -53,7 +53,9 @@ class Layout:
 
     def for_ranks(self, count: int, device: wp.Device) -> "Layout":
         """This layout for several ranks. A sort then has a migration too, whose launches and waits leave a GPU idle."""
-        dearer = 2.0 if device.is_cpu else min(8.0, 1.5 + _SORTED_IN_A_MIGRATION / count)
+        import os
+
+        dearer = float(os.environ.get("X_DEARER", 1.5))
         return replace(self, sort_cost=dearer * self.sort_cost, on_ranks=True)
 
     def for_threads(self, count: int, threads: int) -> "Layout":

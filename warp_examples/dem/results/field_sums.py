@@ -151,6 +151,12 @@ def _add_end(sums: ExactSums, cells: Cells, sphere: Sphere, inset: wp.float64, n
         _add_moment(sums, _number_of(cells, cell), arm, wp.vec3d(force))
 
 
+@wp.func
+def _counts_end(now: Present, row: int) -> bool:
+    """Only its owner knows how a clump is turned. A frozen sphere's pair is listed only by the other's owner."""
+    return is_own(now, row) or is_frozen(now.particles, row)
+
+
 @wp.kernel
 def sum_contacts(
     now: Present,
@@ -162,23 +168,13 @@ def sum_contacts(
 ) -> None:
     contact = contacts[wp.tid()]
     row, overlap = row_of[contact.first], wp.float64(contact.overlap)
-    # The owner of a pair's first particle counts it. If that particle is frozen, only the other's owner lists it.
-    if not is_own(now, row) and not is_frozen(now.particles, row):
-        return
-    first = sphere_in(now, row)
+    first, inset = sphere_in(now, row), overlap / wp.float64(2.0)
     if contact.wall >= 0:
-        _add_end(
-            sums,
-            cells,
-            first,
-            wp.where(walls_meet_centres, overlap + first.radius, overlap),
-            contact.normal,
-            contact.force,
-        )
-    else:
-        inset = overlap / wp.float64(2.0)
-        _add_end(sums, cells, first, inset, contact.normal, contact.force)
+        inset = wp.where(walls_meet_centres, overlap + first.radius, overlap)
+    elif _counts_end(now, row_of[contact.second]):
         _add_end(sums, cells, sphere_in(now, row_of[contact.second]), inset, -contact.normal, -contact.force)
+    if _counts_end(now, row):
+        _add_end(sums, cells, first, inset, contact.normal, contact.force)
 
 
 @wp.kernel

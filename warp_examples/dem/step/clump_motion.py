@@ -37,6 +37,7 @@ from warp_examples.dem.step.sink_crossings import note_crossing
 from warp_examples.particles.columns import Particles, id_of, numbers_in, solid_fraction_in
 from warp_examples.particles.records import load, pack, store, vector_of
 from warp_examples.particles.space import moved, rounded_position
+from warp_examples.particles.store import is_ghost
 from warp_examples.stepping.clock import is_sound_step, note_move, step_is_skipped, steps_taken
 
 # An offset must have the same bits in the step that reaches it and in the one that leaves it, so nothing is fused.
@@ -113,7 +114,7 @@ def make_sphere_kernel(has_sinks: bool, written_records: int) -> wp.Kernel:
     @wp.kernel(name="dem_clump_spheres", module="unique", module_options=_OPTIONS)
     def kernel(model: Model, bodies: Bodies, k: int, source: Particles, target: Particles) -> None:
         row = wp.tid()
-        if row >= model.common.live[0] or step_is_skipped(model.schedule, k):
+        if row >= model.common.live[0] or step_is_skipped(model.schedule, k) or is_ghost(model.common, row):
             return
         position = load(source.position, row)
         particle = id_of(load(source.velocity, row))
@@ -184,6 +185,8 @@ def make_body_kernel(forces: DeviceForces, flowing: tuple[bool, ...]) -> wp.Kern
         if wp.tid() >= bodies.bodies_so_far[bodies.bodies_so_far.shape[0] - 1] or pass_is_skipped(model, k, observing):
             return
         first = bodies.firsts[wp.tid()]
+        if model.common.ghosts.shape[0] > 0 and is_ghost(model.common, bodies.row_of[first]):
+            return
         body = load_body(bodies.states, first)
         from_outside = wp.vec4()
         if body.inverse_mass > 0.0:

@@ -5,6 +5,7 @@ from typing import Any
 
 import warp as wp
 
+from warp_examples.core.intrinsics import load_int
 from warp_examples.dem.data.cell_stress import SumsPlace
 from warp_examples.dem.data.contact_list import HAS_HISTORY, Segment, block_threads, store_word, thread_in_block
 from warp_examples.dem.data.force_sums import DIAGNOSTICS, FORCE, TORQUE, Effect, add_to_sum, diagnostic_terms, scale_of
@@ -27,17 +28,23 @@ class Block:
 
 
 @wp.func
-def block_in_step(model: Model, launched: int, k: int) -> int:
-    """A thread's block. A GPU takes them backwards in every other step, to start with those still in its cache."""
+def block_in_step(model: Model, launched: int, k: int, on_ranks: bool) -> int:
+    """A thread's block. A GPU takes them backwards in every other step, to start with those still in its cache.
+
+    A rank does so only with its interior. `on_ranks` must be a constant.
+    """
     is_backwards = block_threads() > 1 and k & 1 == 1
     block = model.first_block + launched
+    if on_ranks and model.block_order.shape[0] > 0:
+        from_the_end = model.block_order.shape[0] - 1 - launched
+        return load_int(model.block_order, wp.where(is_backwards and model.first_block > 0, from_the_end, block))
     return wp.where(is_backwards, model.contact_list.segments.shape[0] - 1 - block, block)
 
 
 @wp.func
-def own_block(model: Model, launched: int, k: int, sums_address: wp.uint32) -> Block:
+def own_block(model: Model, launched: int, k: int, sums_address: wp.uint32, on_ranks: bool) -> Block:
     """The calling thread's `Block`. Each stage rebuilds this struct, because keeping it alive costs registers."""
-    number = block_in_step(model, launched, k)
+    number = block_in_step(model, launched, k, on_ranks)
     block = Block()
     block.first_row = number << model.contact_list.block_shift
     block.thread = thread_in_block()

@@ -64,16 +64,6 @@ def _registers(variant: Variant) -> int:
     return 48 if springs else 40
 
 
-@wp.func
-def _is_left_out(model: Model, block: int) -> bool:
-    """Whether a block has no live rows, or belongs to the other launch of a step that MPI splits in two."""
-    if block << model.contact_list.block_shift >= model.common.live[0]:
-        return True
-    if model.skipped_blocks.shape[0] == 0:
-        return False
-    return model.skipped_blocks[block] != wp.uint8(0)
-
-
 @functools.cache
 def make_step_kernel(variant: Variant) -> wp.Kernel:
     """Build `dem_step`, or for a measuring pass `dem_observe`."""
@@ -195,21 +185,24 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
         if is_merged():
             posed_at = wp.where(wp.static(variant.is_simple_scene), 0, k)
             size = wall_constants.shape[0] * wall_constants.shape[1] * constants_bytes
-            prefetch_world(model, block_in_step(model, launched, k), posed_at, wall_constants.ptr, size)
+            prefetch_world(model, block_in_step(model, launched, k, False), posed_at, wall_constants.ptr, size)
         if pass_is_skipped(model, k, wp.static(observing)):
             return
+        # The loads of the block overlap the wait in `start_sums`.
+        block = own_block(model, launched, k, wp.uint32(0), wp.static(variant.on_ranks))
         if wp.static(variant.on_ranks):
-            if _is_left_out(model, block_in_step(model, launched, k)):
+            if block.first_row >= model.common.live[0]:
                 return
-        block = own_block(model, launched, k, wp.uint32(0))  # Its loads overlap the wait in `start_sums`.
         sums_address = start_sums()
         block.sums_address = sums_address
         prefetch_for(model, source, block, wp.static(variant.law.bonded), wp.static(variant.has_flows))
         add_pair_forces(model, constants, bond_settings, source, block)
-        add_primitive_forces(model, wall_constants, source, own_block(model, launched, k, sums_address))
+        add_primitive_forces(
+            model, wall_constants, source, own_block(model, launched, k, sums_address, wp.static(variant.on_ranks))
+        )
         wait_for_block()
 
-        block = own_block(model, launched, k, sums_address)
+        block = own_block(model, launched, k, sums_address, wp.static(variant.on_ranks))
         block_rows = 1 << model.contact_list.block_shift
         for offset in range(rows_for_each_thread(block_rows)):  # A GPU thread has one row, and a CPU thread has all.
             row = block.first_row + block.thread + offset

@@ -149,7 +149,7 @@ def move_bodies(
     which: int,
     observing: bool,
 ) -> None:
-    """Follow step `k` of the batch. A rank has already counted its step, and passes −1.
+    """Follow step `k` of the batch.
 
     With `observing`, this follows a measuring pass instead, and writes only `level_velocities`.
     """
@@ -162,7 +162,7 @@ def move_bodies(
             return
     first_row = LOADS * wall + wp.where(observing, totals.shape[0] // 2, 0)
     load = load_of_particles(bodies, totals, first_row, wall, lane, not observing)
-    of_planes = load_of_planes(walls, schedule, bodies, wp.max(k, 0), wall, lane, not observing)
+    of_planes = load_of_planes(walls, schedule, bodies, k, wall, lane, not observing)
     rejoin_lanes()
     if lane != 0:
         return

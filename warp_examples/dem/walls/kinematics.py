@@ -9,6 +9,7 @@ from warp_examples.core import launching
 from warp_examples.core.checks import Vector
 from warp_examples.core.reduce import lanes_on
 from warp_examples.core.turns import using
+from warp_examples.dem.data.accumulators import Total, wholes_of
 from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.data.poses import SERVO_STEPS, Pose, Stage, WallState
 from warp_examples.dem.data.wall_loads import Loads
@@ -19,7 +20,7 @@ from warp_examples.dem.walls.areas import WallAreas
 from warp_examples.dem.walls.bodies import WallBodies
 from warp_examples.dem.walls.relations import has_solids, tilts
 from warp_examples.dem.walls.uploads import as_commanded, stage_of, start_of
-from warp_examples.domain.ranks import Ranks
+from warp_examples.domain.ranks import AddUp, Ranks
 from warp_examples.stepping.clock import NEVER
 from warp_examples.stepping.loop import StepLoop
 
@@ -59,6 +60,7 @@ class WallKinematics:
         self.courses = wp.zeros(len(self._walls), courses.Course, device=self._device)
         self.poses = wp.empty((loop.schedule.max_batch_length, len(self._walls)), Pose, device=self._device)
         self._forecasts = wp.zeros((len(self._walls), servo.TRIAL_SPEEDS), wp.int64, device=self._device)
+        self._pooled_readings = wp.zeros((len(loads.servos) if ranks.size > 1 else 0, 1), Total, device=self._device)
         self._make_states(checkpoint)
         walls = self.on_device = poses.Walls()
         walls.starts, walls.states, walls.poses = self._starts, self._states, self.poses
@@ -132,18 +134,25 @@ class WallKinematics:
             self._areas.launch_servo_forces()
         self.launch_forecast(self._states, self._forecasts, self._has_solids)
 
-    def pool_forecasts(self) -> None:
-        """Give each rank the sum of all ranks' forecasts. Call this once, just before a choice of speed."""
-        self._launch_forecasts()
-        self._forecasts.assign(self._ranks.total(self._forecasts.numpy()))
+    def _launch_choice(self, readings: wp.array) -> None:
+        inputs = [self._loop.schedule, wp.float64(self._dt), self._loads, readings, self._forecasts, self._states]
+        launching.launch(servo.choose_speeds, (len(self._walls), lanes_on(self._device)), inputs)
 
     def launch_servos(self) -> None:
-        """Have the servos choose their speeds, if that is due and not yet done."""
-        if self.has_servos:
-            if self._ranks.size == 1:
-                self._launch_forecasts()
-            inputs = [self._loop.schedule, wp.float64(self._dt), self._loads, self._forecasts, self._states]
-            launching.launch(servo.choose_speeds, (len(self._walls), lanes_on(self._device)), inputs)
+        """Have the servos choose their speeds, if that is due and not yet done. Ranks have always done it already."""
+        if self.has_servos and self._ranks.size == 1:
+            self._launch_forecasts()
+            self._launch_choice(self._loads.servos)
+
+    def launch_servos_on_ranks(self, add_up: AddUp) -> None:
+        """Do that from the readings and forecasts of all ranks. They call this as soon as a choice may be due."""
+        if self.has_servos and self._ranks.size > 1:
+            self._launch_forecasts()
+            inputs = [self._loop.schedule, self._loads, self._states, self._pooled_readings]
+            launching.launch(servo.hand_in_readings, (len(self._pooled_readings), lanes_on(self._device)), inputs)
+            add_up(wholes_of(self._pooled_readings))
+            add_up(self._forecasts)
+            self._launch_choice(self._pooled_readings)
 
     def _launch_pose_kernel(self) -> None:
         launching.launch(poses.pose_walls, self.poses.shape, [self.on_device, self._loop.schedule])

@@ -194,11 +194,6 @@ class WallLoadTotals:
         pooled["total"] = accumulators.pooled(pooled["total"].reshape(-1, 2), self._ranks)
         return pooled
 
-    def pool_servo_readings(self) -> None:
-        """Give every rank the sum of all servo readings. Call this once, after the step that took them."""
-        servos = self.on_device.servos
-        accumulators.upload_totals(servos, accumulators.download_totals(servos, self._ranks))
-
     def named(self, summary: Sequence[float]) -> dict[str, Mapping[str, object]]:
         scene = self._scene
         rows = {name: summary[index * SUMMARY : (index + 1) * SUMMARY] for index, name in enumerate(scene.wall_names)}

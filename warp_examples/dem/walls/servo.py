@@ -16,7 +16,7 @@ from typing import TypeAlias
 import warp as wp
 
 from warp_examples.core.reduce import lane_max, lanes
-from warp_examples.dem.data.accumulators import take_total, units_in
+from warp_examples.dem.data.accumulators import Total, take_total, units_in
 from warp_examples.dem.data.poses import SERVO_STEPS, WallState
 from warp_examples.dem.data.wall_loads import IMPEDANCE, PRESS, SERVO_READINGS, STIFFNESS_TIME, Loads
 from warp_examples.stepping.clock import Schedule, halted
@@ -60,8 +60,26 @@ def _take_safe_trial(forecasts: Forecasts, wall: int, lane: int) -> int:
 
 
 @wp.kernel
+def hand_in_readings(
+    schedule: Schedule, loads: Loads, states: wp.array[WallState], readings: wp.array2d[Total]
+) -> None:
+    """Move the readings of each servo that is due to `readings`, for the ranks to add up."""
+    row, lane = wp.tid()
+    total = Total()
+    if is_choosing(schedule, states[row // SERVO_READINGS]):
+        total = take_total(loads.servos, row, lane)
+    if lane == 0:
+        readings[row, 0] = total
+
+
+@wp.kernel
 def choose_speeds(
-    schedule: Schedule, dt: wp.float64, loads: Loads, forecasts: Forecasts, states: wp.array[WallState]
+    schedule: Schedule,
+    dt: wp.float64,
+    loads: Loads,
+    readings: wp.array2d[Total],
+    forecasts: Forecasts,
+    states: wp.array[WallState],
 ) -> None:
     """Choose the speed of each servo that is due. One warp works on each wall."""
     wall, lane = wp.tid()
@@ -72,9 +90,9 @@ def choose_speeds(
         return
     first = wall * SERVO_READINGS
     per_resistance = wp.float64(loads.per_resistance)
-    force = units_in(take_total(loads.servos, first + PRESS, lane)) / wp.float64(loads.per_newton)
-    stiffness_time = units_in(take_total(loads.servos, first + STIFFNESS_TIME, lane)) / per_resistance
-    impedance = units_in(take_total(loads.servos, first + IMPEDANCE, lane)) / per_resistance
+    force = units_in(take_total(readings, first + PRESS, lane)) / wp.float64(loads.per_newton)
+    stiffness_time = units_in(take_total(readings, first + STIFFNESS_TIME, lane)) / per_resistance
+    impedance = units_in(take_total(readings, first + IMPEDANCE, lane)) / per_resistance
     safe_trial = _take_safe_trial(forecasts, wall, lane)
     safe_speed = wp.float64(state.stage.servo_limit)
     if safe_trial > 0:

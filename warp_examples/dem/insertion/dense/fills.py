@@ -49,13 +49,16 @@ def begin_creating(placing: Placement) -> None:
 def create_packed(placing: Placement, size_bins: wp.array[wp.int32], firsts: wp.array[wp.int32]) -> None:
     sphere = wp.tid()
     ordinal = wp.int64(sphere - firsts[size_bins[sphere]])
-    create_particle(placing, placing.state.size_bins[size_bins[sphere]], ordinal, sphere, wp.quat_identity(), sphere)
+    size_bin = placing.state.size_bins[size_bins[sphere]]
+    create_particle(placing, size_bin, ordinal, sphere, wp.quat_identity(), sphere, wp.int64(0))
 
 
 @wp.kernel
 def end_creating(placing: Placement, counts: wp.array[wp.int32]) -> None:
+    earlier = wp.int64(0)
     for size_bin in range(counts.shape[0]):
-        count_in(placing, counts[size_bin], 1)
+        count_in(placing, earlier, counts[size_bin], 1)
+        earlier += wp.int64(counts[size_bin])
         placing.state.made[size_bin] += wp.int64(counts[size_bin])
 
 
