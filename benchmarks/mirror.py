@@ -65,7 +65,7 @@ class _Mirror(MpiRanks):
 
 class _ToItself(nccl.Nccl):
     def launch_transfer(self, sends: Mapping[int, wp.array], receives: Mapping[int, wp.array]) -> None:
-        super().launch_transfer({0: words for words in sends.values()}, {0: words for words in receives.values()})
+        super().launch_transfer({0: sends[1]}, {0: receives[1]})
 
 
 def _halves(*arguments: Any) -> Partition:

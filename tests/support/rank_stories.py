@@ -371,6 +371,7 @@ if __name__ == "__main__":
     wp.config.log_level = wp.LOG_WARNING
     device, _, how = sys.argv[1].partition(" ")
     if how == "through NCCL":  # NCCL lets two ranks share a card if it takes them to be on different machines.
-        os.environ |= {"NCCL_HOSTID": f"rank{present_launch().rank}", "NCCL_SOCKET_IFNAME": "lo", EXCHANGE: "nccl"}
+        os.environ |= {"NCCL_HOSTID": f"rank{present_launch().rank}", EXCHANGE: "nccl"}
+        os.environ |= {"NCCL_NET": "Socket", "NCCL_SOCKET_IFNAME": "lo"}
     with importlib.import_module("mpi_as_nccl").in_batches() if how == "in batches" else nullcontext():
         tell(".", device, sys.argv[2:])

@@ -85,7 +85,9 @@ class Model:
     attributes: wp.array[Attributes]  # by id; a scene whose user's code reads ids always has them
     only_material: int  # the number of the particles' material, if they have one
     materials: wp.array[wp.uint8]  # by row; empty if all particles are of one material
-    block_order: wp.array[wp.int32]  # on a rank whose step has two launches; see `domain/border.py`
+    # A rank's step may have two launches. Each has one of these arrays of `domain/border.py`.
+    border_blocks: wp.array[wp.int32]  # in the border's launch: its blocks
+    is_border: wp.array[wp.int32]  # in the interior's launch: by block, whether to leave it out
     first_block: int  # of this launch, if a step's blocks are split into two runs
     gravity: wp.array[wp.vec3]  # one element, which a program may change between frames [m/s²]
     scene_gravity: wp.vec3  # used if `Variant.is_simple_scene`, since it needs no load [m/s²]

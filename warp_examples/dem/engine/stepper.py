@@ -125,14 +125,15 @@ class Stepper:
 
     def launch_border_first(self, step: Pass, split: Split) -> None:
         """Launch a rank's step, which has no clumps to move, so that it sends its border beside its interior's work."""
-        blocks = range(self.contacts.blocks)
 
         def interior() -> None:
             with split.timing_interior():
-                self._launch_main_kernel(step, blocks[split.border.blocks :], split.border.order)
+                self._launch_main_kernel(step, range(self.contacts.blocks), is_border=split.border.is_border)
+
+        def border() -> None:
+            self._launch_main_kernel(step, range(split.border.launch_size), border_blocks=split.border.listed)
 
         def border_and_meshes() -> None:
-            border = partial(self._launch_main_kernel, step, blocks[: split.border.blocks], split.border.order)
             if self.contacts.meshes.count:  # Either of these two may be the one that moves a particle of the border.
                 split.forks[1].side_by_side(partial(self._launch_meshes, step), border)
             else:
@@ -184,12 +185,14 @@ class Stepper:
             kernel = make_sphere_kernel(variant.has_sinks, written_records(variant.law))
             launching.launch(kernel, rows, [*common, step.k, step.source, step.target])
 
-    def _launch_main_kernel(self, step: Pass, blocks: range, order: wp.array | None = None) -> None:
+    def _launch_main_kernel(
+        self, step: Pass, blocks: range, border_blocks: wp.array | None = None, is_border: wp.array | None = None
+    ) -> None:
         """Launch the kernel that sums the forces of pairs and primitive walls, and integrates the motion."""
         model, laws = self.model, self.laws
-        model.first_block, model.block_order = blocks.start, order
+        model.first_block, model.border_blocks, model.is_border = blocks.start, border_blocks, is_border
         kernel = make_step_kernel(self.variant.observer if step.observing else self.variant)
         forces = EmptyStruct() if self.variant.has_clumps else laws.forces  # with clumps, the body kernel applies them
         inputs = [model, laws.pairs, laws.walls, laws.bonds, forces, step.k, step.source, step.target]
         self.contacts.parts.launch(kernel, len(blocks) * block_threads_on(step.source.records.device), inputs)
-        model.first_block, model.block_order = 0, None
+        model.first_block, model.border_blocks, model.is_border = 0, None, None

@@ -200,19 +200,19 @@ class RankRebuilds(Engine):
             links.launch_count(self._balance.on_device)
         else:
             links.launch_follow_sort()
-            self._launch_order_blocks()
+            self._launch_find_border()
         self.loop.launch_report()
 
-    def _launch_order_blocks(self) -> None:
+    def _launch_find_border(self) -> None:
         if self._border:
-            self._border.launch_order(self.loop.halo.links)
+            self._border.launch_find(self.loop.halo.links)
 
     def _link_up(self) -> None:
         if self.loop.link_up(self._balance.on_device):
             self.unattended.outdate_graphs()
         self.own_count = self.particles.count - self.loop.halo.links.ghosts
         if self._border:
-            self.loop.replay("order", self._launch_order_blocks)
+            self.loop.replay("border", self._launch_find_border)
         self._wait()
 
     def _agree_on_skin(self) -> None:

@@ -31,13 +31,12 @@ class Block:
 def block_in_step(model: Model, launched: int, k: int, on_ranks: bool) -> int:
     """A thread's block. A GPU takes them backwards in every other step, to start with those still in its cache.
 
-    A rank does so only with its interior. `on_ranks` must be a constant.
+    `on_ranks` must be a constant.
     """
+    if on_ranks and model.border_blocks.shape[0] > 0:
+        return load_int(model.border_blocks, launched)
     is_backwards = block_threads() > 1 and k & 1 == 1
     block = model.first_block + launched
-    if on_ranks and model.block_order.shape[0] > 0:
-        from_the_end = model.block_order.shape[0] - 1 - launched
-        return load_int(model.block_order, wp.where(is_backwards and model.first_block > 0, from_the_end, block))
     return wp.where(is_backwards, model.contact_list.segments.shape[0] - 1 - block, block)
 
 

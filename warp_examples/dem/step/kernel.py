@@ -46,6 +46,7 @@ from warp_examples.dem.step.integration import make_finish
 from warp_examples.dem.step.pair_forces import bond_settings_type, make_pair_forces, pair_constants_type
 from warp_examples.dem.step.prefetching import prefetch_for, prefetch_to_write, prefetch_world
 from warp_examples.dem.step.primitive_forces import make_primitive_forces
+from warp_examples.domain.border import NO_BLOCK
 from warp_examples.particles.columns import Particles, radius_of, solid_fraction_in
 from warp_examples.particles.deformation import upper_times, upright_offset
 from warp_examples.particles.records import load
@@ -62,6 +63,15 @@ def _registers(variant: Variant) -> int:
     if variant.has_coincident_walls or variant.deforms or variant.has_flows or springs > 1:
         return 64
     return 48 if springs else 40
+
+
+@wp.func
+def _is_left_out(model: Model, first_row: int) -> bool:
+    """Whether a rank's block has no live rows, or is the other launch's. The two loads wait together."""
+    is_border = int(0)
+    if model.is_border.shape[0] > 0:
+        is_border = load_int(model.is_border, first_row >> model.contact_list.block_shift)
+    return wp.max(is_border, first_row + 1 - model.common.live[0]) > 0
 
 
 @functools.cache
@@ -136,7 +146,8 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
         if wp.static(variant.has_flows):
             flows = summed_flows(model, block, row)
         if wp.static(variant.on_ranks):
-            if is_ghost(model.common, row):  # A ghost is a copy of a particle that another rank moves.
+            # A ghost is a copy of a particle that another rank moves. The interior has none, and so need not look.
+            if model.is_border.shape[0] == 0 and is_ghost(model.common, row):
                 return
         if wp.static(variant.deforms):
             grain = load_grain(model, source, row, load(source.position, row))
@@ -188,10 +199,13 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
             prefetch_world(model, block_in_step(model, launched, k, False), posed_at, wall_constants.ptr, size)
         if pass_is_skipped(model, k, wp.static(observing)):
             return
+        if wp.static(variant.on_ranks):
+            if block_in_step(model, launched, k, True) == NO_BLOCK:
+                return
         # The loads of the block overlap the wait in `start_sums`.
         block = own_block(model, launched, k, wp.uint32(0), wp.static(variant.on_ranks))
         if wp.static(variant.on_ranks):
-            if block.first_row >= model.common.live[0]:
+            if _is_left_out(model, block.first_row):
                 return
         sums_address = start_sums()
         block.sums_address = sums_address
