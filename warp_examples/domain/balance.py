@@ -1,5 +1,6 @@
 """Keeps the ranks' boxes such that each has about the same work, as the particles move."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -67,16 +68,17 @@ class Balance:
         corners = np.array([low + farthest, high - 1 - farthest])
         self.on_device.inner.assign(corners if (corners[0] <= corners[1]).all() else _NOWHERE)
 
-    def review(self, loads: np.ndarray, seconds: np.ndarray, own: Sample) -> bool:
+    def review(self, loads: np.ndarray, seconds: np.ndarray, read_sample: Callable[[], Sample]) -> bool:
         """Choose new boxes if the load has become too uneven, and return whether it has.
 
-        `loads` is every rank's whole load, `seconds` what its steps have lately taken, or 0, and `own` a sample of
-        this rank's load.
+        `loads` is every rank's whole load, `seconds` what its steps have lately taken, or 0, and `read_sample`
+        gives a sample of this rank's load.
         """
         slowness = slowness_of(loads, seconds)
         self._excess *= _FORGETTING
         if imbalance_of(loads * slowness) <= _TOLERANCE * (1 + self._excess):
             return False
+        own = read_sample()
         weighed = Sample(own.anchors, own.loads * slowness[self._ranks.rank])
         samples: list[Sample] = self._ranks.allgather(weighed, "balance")
         anchors = np.concatenate([sample.anchors for sample in samples])

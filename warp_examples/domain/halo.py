@@ -13,8 +13,9 @@ from warp_examples.stepping.clock import Schedule, step_is_skipped
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
-# Teams of GPU threads. The first number fills the bus to the host, and leaves the GPU to the step that runs beside it.
-_TEAMS_TO_THE_HOST, _TEAMS_ON_THE_DEVICE = 4096, 32_768
+_GPU_THREADS = 12_288  # enough to fill the bus, and few enough to leave the GPU to the step that runs beside them
+_AT_ONCE = 3  # A thread starts this many loads before it waits for any.
+_Few = wp.types.matrix((_AT_ONCE, 4), wp.uint32)  # a record in each row
 
 
 @wp.struct
@@ -23,7 +24,7 @@ class Packing:
     schedule: Schedule
     shifts: wp.array[wp.int32]  # by group: the place of its particles in their buffer, less their links' numbers
     records: int  # in each particle
-    team: int  # threads that copy one particle; a GPU uses one a record, so that a warp's transfers coalesce
+    team: int  # threads that copy one particle; over the bus there is one a record, so that transfers coalesce
     teams: int
 
 
@@ -39,8 +40,14 @@ def pack(packing: Packing, k: int, particles: Particles, outgoing: wp.array[Reco
     table = packing.table
     for link in range(wp.tid() // packing.team, outgoing_count(table), packing.teams):
         row, first = table.rows[link], _first_record(packing, link)
-        for which in range(wp.tid() % packing.team, packing.records, packing.team):
-            store(outgoing, first + which, load_record(particles.records, which, row))
+        for start in range(wp.tid() % packing.team, packing.records, _AT_ONCE * packing.team):
+            few = _Few()
+            for turn in range(_AT_ONCE):
+                if start + turn * packing.team < packing.records:
+                    few[turn] = load_record(particles.records, start + turn * packing.team, row)
+            for turn in range(_AT_ONCE):
+                if start + turn * packing.team < packing.records:
+                    store(outgoing, first + start + turn * packing.team, few[turn])
 
 
 @wp.kernel
@@ -50,11 +57,17 @@ def unpack(packing: Packing, k: int, incoming: wp.array[Record], particles: Part
     table = packing.table
     for link in range(outgoing_count(table) + wp.tid() // packing.team, link_count(table), packing.teams):
         row, first = table.rows[link], _first_record(packing, link)
-        for which in range(wp.tid() % packing.team, packing.records, packing.team):
-            record = load(incoming, first + which)
-            if which == ID_RECORD:
-                record[3] = linked_id(table, link)  # The record came with the sender's id for this particle.
-            store_record(particles.records, which, row, record)
+        for start in range(wp.tid() % packing.team, packing.records, _AT_ONCE * packing.team):
+            few = _Few()
+            for turn in range(_AT_ONCE):
+                if start + turn * packing.team < packing.records:
+                    few[turn] = load(incoming, first + start + turn * packing.team)
+            for turn in range(_AT_ONCE):
+                which, record = start + turn * packing.team, few[turn]
+                if which == ID_RECORD:
+                    record[3] = linked_id(table, link)  # The record came with the sender's id for this particle.
+                if which < packing.records:
+                    store_record(particles.records, which, row, record)
 
 
 class Halo:
@@ -65,9 +78,8 @@ class Halo:
         self.links = Links(particles, schedule, ranks)
         packing = self._packing = Packing()
         packing.schedule, packing.shifts, packing.records = schedule, wp.zeros(2 * ranks, wp.int32), records
-        packing.team, packing.teams = 1, 1
-        if device.is_cuda:
-            packing.team, packing.teams = records, _TEAMS_ON_THE_DEVICE if directly else _TEAMS_TO_THE_HOST
+        packing.team = records if device.is_cuda and not directly else 1
+        packing.teams = _GPU_THREADS // packing.team if device.is_cuda else 1
         self.outgoing, self.incoming = (MessageBuffer(Record, device, records, on_host=not directly) for _ in range(2))
         self._shifts = HostCopy(packing.shifts)
 

@@ -1,7 +1,6 @@
 """How much device memory a scene needs, and which capacity and layout fit."""
 
 import math
-import os
 from dataclasses import dataclass, replace
 
 import warp as wp
@@ -25,7 +24,7 @@ _LEAST_CAPACITY = 512  # A scene with sources starts with at least this many row
 _GROWTH = 1.4
 _LEAST_GROWTH = 1.02  # The capacity grows by this factor if the device has no memory for more.
 _RANK_MARGIN = 1.05  # A rank has this many times its share of the rows, for imbalance.
-_GHOSTS_ON_A_FACE = 12  # A rank allows for this many ghosts for each particle on one face of a cube of its own.
+_GHOSTS_ON_A_FACE = 14  # A rank allows for this many ghosts for each particle on one face of a cube of its own.
 _RANK_SPARE_ROWS = 512
 _MIGRATION_BYTES = 24  # A migration between ranks needs this much working memory for each row.
 _CLUMP_MIGRATION_BYTES = 84  # With clumps it also needs a second copy of each body, and the sphere around it.
@@ -84,8 +83,10 @@ class MemoryBudget:
             layout = layout.for_threads(capacity, threads)
         if self._needs(capacity, layout) > free if self.lean is None else self.lean:
             return layout.leaner()
-        if layout.on_ranks and self.device.is_cuda and float(os.environ.get("X_THICK", 0)):
-            return layout.thicker()
+        if layout.on_ranks and self.device.is_cuda:  # A rank's sort idles a GPU, so spare memory buys a thicker skin.
+            thicker = layout.thicker()
+            if self._needs(capacity, thicker) < free / 4:
+                return thicker
         return layout
 
     def at_start(self) -> tuple[int, Layout]:

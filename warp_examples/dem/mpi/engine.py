@@ -27,10 +27,11 @@ class RankEngine(RankRebuilds):
 
     def advance(self, steps: int) -> None:
         """Advance to this step, counted from the original start."""
-        self.catch_up()
-        self.check(wait=True)
-        if self.walls.steered and self.loop.schedule.clock.numpy()[0]["stale"]:
-            self.rebuild(must_migrate=False)
+        self.check(wait=self.loop.has_reported_fault)  # A sort that found a fault has left no list to step with.
+        if self.control or self.walls.steered:  # A command may have been refused, or have made the lists stale.
+            self.catch_up()
+            if self.loop.schedule.clock.numpy()[0]["stale"]:
+                self.rebuild(must_migrate=False)
         self.loop.replay("frame", self.wall_loads.launch_frame_start)
         while self.steps < steps:
             end = min(steps, self._refresh_solid_fractions()) if self.solid_fractions else steps

@@ -27,11 +27,7 @@ if TYPE_CHECKING:
     from warp_examples.domain.mpi import MpiRanks
 
 _ROUNDING = 1.001  # The search for pairs compares distances in float32.
-import os
-
-_SLACK = float(
-    os.environ.get("X_SLACK", 0.8)
-)  # [thickest skins]; with more, migrations are rarer, and there are more ghosts
+_SLACK = 1.0  # [thickest skins]; with more, migrations are rarer, and there are more ghosts
 
 
 class RankRebuilds(Engine):
@@ -154,10 +150,12 @@ class RankRebuilds(Engine):
         """Agree on the boxes and on the extremes that the sort is planned from. Return whether to migrate."""
         self._wait()
         self.check(wait=self.loop.has_reported_fault)  # Raise now, before a migration renumbers the fault's particle.
-        sample, is_outdated = self._sampler.read(), must_migrate or self.loop.halo.links.are_outdated
-        own = np.array([sample.loads.sum(), self.loop.take_stepping_time(), is_outdated, *self._extremes.values])
+        is_outdated = must_migrate or self.loop.halo.links.are_outdated
+        own = np.array(
+            [self._sampler.whole_load(), self.loop.take_stepping_time(), is_outdated, *self._extremes.values]
+        )
         surveys = self.ranks.stacked(own, "plan")
-        has_new_boxes = self._balance.review(surveys[:, 0], surveys[:, 1], sample)
+        has_new_boxes = self._balance.review(surveys[:, 0], surveys[:, 1], self._sampler.read)
 
         # The grid is planned for this rank's own box.
         extremes, partition, rank = surveys[:, 3:].max(axis=0), self._balance.partition, self.ranks.rank

@@ -58,8 +58,19 @@ class WorkSampler:
         inputs = [self._schedule, particles.on_device, particles.current, particles.spare, contact_list, samples]
         wp.launch(sample_loads, len(samples), inputs)
 
+    # The device must have finished `launch` for the rest.
+
+    @property
+    def _sampled(self) -> np.ndarray:
+        return self._samples.values[: self._particles.count]
+
+    @property
+    def _rows_each(self) -> float:
+        return self._particles.count / max(1, len(self._sampled))
+
+    def whole_load(self) -> float:
+        return float(self._sampled[:, 3].sum() * self._rows_each)
+
     def read(self) -> Sample:
-        """Return the sample. The device must have finished `launch`."""
-        sampled = self._samples.values[: self._particles.count]
-        samples = sampled[sampled[:, 3] > 0]
-        return Sample(samples[:, :3].astype(np.int64), samples[:, 3] * (self._particles.count / max(1, len(sampled))))
+        samples = self._sampled[self._sampled[:, 3] > 0]
+        return Sample(samples[:, :3].astype(np.int64), samples[:, 3] * self._rows_each)

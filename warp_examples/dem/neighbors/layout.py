@@ -10,7 +10,8 @@ _ENOUGH_BLOCKS = 300  # to keep a large GPU busy
 _BLOCKS_FOR_A_THREAD = 8  # on a CPU; with fewer, some threads have much more work than others
 _MANY = 200_000  # particles; with fewer, a kernel's launch costs more than idle pairs do, and as much as a sort's work
 _FEW = 70_000  # particles; with fewer, a step takes no longer than the meshes' kernel
-_SORTED_IN_A_MIGRATION = 4_000_000  # particles that a GPU could sort in the time that the host takes over one
+_SORTED_WHILE_AGREEING = 1_000_000  # particles that a GPU could sort in the time that a rank's host adds to a sort
+_WITH_MIGRATIONS = 1.3  # the mean cost of a rank's sort, over that of one process's
 _THICKER = 1.6
 _LONG_CACHE = 28  # words; few particles find more partners, even within a thick skin
 _FEWEST_BLOCK_ROWS = 32  # a warp's rows must be in one block
@@ -52,10 +53,8 @@ class Layout:
     """How many worlds share their launches. Each has its part of the threads and the accumulators that fill a GPU."""
 
     def for_ranks(self, count: int, device: wp.Device) -> "Layout":
-        """This layout for several ranks. A sort then has a migration too, whose launches and waits leave a GPU idle."""
-        import os
-
-        dearer = float(os.environ.get("X_DEARER", 1.5))
+        """This layout for several ranks. The host then has a part in each sort, and some sorts need a migration."""
+        dearer = _WITH_MIGRATIONS + (min(6.0, _SORTED_WHILE_AGREEING / count) if device.is_cuda else 0.0)
         return replace(self, sort_cost=dearer * self.sort_cost, on_ranks=True)
 
     def for_threads(self, count: int, threads: int) -> "Layout":
