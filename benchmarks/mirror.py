@@ -16,7 +16,7 @@ import warp as wp
 from mpi4py import MPI
 
 from warp_examples import dem
-from warp_examples.dem.engine import plans
+from warp_examples.dem.engine import memory, plans
 from warp_examples.dem.mpi.particle_routing import Migrant
 from warp_examples.domain import balance, nccl
 from warp_examples.domain.bisection import Partition
@@ -65,22 +65,37 @@ class _Mirror(MpiRanks):
 
 class _ToItself(nccl.Nccl):
     def launch_transfer(self, sends: Mapping[int, wp.array], receives: Mapping[int, wp.array]) -> None:
-        super().launch_transfer({0: sends[1]}, {0: receives[1]})
+        if sends:
+            super().launch_transfer({0: sends[1]}, {0: receives[1]})
 
 
-def _halves(*arguments: Any) -> Partition:
+def _boxes(cut: int) -> Partition:
     low, high = (np.full((2, 3), sign * WHOLE_RANGE // 2, np.int64) for sign in (-1, 1))
-    high[0, 0] = low[1, 0] = 0
+    high[0, 0] = low[1, 0] = cut
     return Partition(low, high, np.ones(2))
+
+
+def _first_rank(scene: dem.Scene, device: wp.Device, through_nccl: bool, cut: int) -> dem.MpiSolver:
+    found = _ToItself(device, 1, 0, nccl.unique_id()) if through_nccl else "this benchmark asks for that"
+    with (
+        mock.patch.object(balance, "bisect", lambda *_: _boxes(cut)),
+        mock.patch.object(nccl, "connect", lambda *_: found),
+    ):
+        return dem.MpiSolver(scene, _Mirror(), device)
 
 
 def own_neighbour(twins: dem.Scene, device: wp.Device, through_nccl: bool) -> dem.MpiSolver:
     """Return rank 0's solver for a scene of two equal halves."""
     if plans.space(twins.resolved()).shift[0] == 0:
         raise ValueError("the halves are too narrow for twins to share the low bits of their positions")
-    found = _ToItself(device, 1, 0, nccl.unique_id()) if through_nccl else "this benchmark asks for that"
-    with mock.patch.object(balance, "bisect", _halves), mock.patch.object(nccl, "connect", lambda *_: found):
-        return dem.MpiSolver(twins, _Mirror(), device)
+    return _first_rank(twins, device, through_nccl, cut=0)
+
+
+def lone_rank(scene: dem.Scene, device: wp.Device) -> dem.MpiSolver:
+    """Return a rank that has all of a scene, and so no neighbour. It has the memory for that too."""
+    usual_rows = memory.rows_on_a_rank
+    with mock.patch.object(memory, "rows_on_a_rank", lambda half: usual_rows(2 * half)):
+        return _first_rank(scene, device, through_nccl=True, cut=WHOLE_RANGE // 2)
 
 
 def periodic_bed(count: int, halves: int) -> dem.Scene:

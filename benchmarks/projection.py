@@ -1,104 +1,126 @@
-"""What a split costs on one GPU, and a projection from that to several.
+"""What being a rank costs on one GPU, and a projection from that to several.
 
 Two ranks that share a card take turns on it, so their step's time says little of two cards. The costs are therefore
-measured apart: being a rank at all, with the card to itself; and each neighbour, from a run of two ranks.
+measured on one rank that has the card to itself: with no neighbour, and as its own neighbour (`mirror.py`).
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from statistics import mean, median
-from typing import Any, Self
+from functools import partial
+from pathlib import Path
 
 import warp as wp
-from mpi4py import MPI
 
 import timing
 from benchmarks.harness import Row, main, seconds
-from benchmarks.ranks import run_on_ranks, seconds_a_step
+from benchmarks.mirror import lone_rank, own_neighbour, periodic_bed
+from timing.log.reader import read_log
 from timing.support.units import rate
 from warp_examples import dem
 from warp_examples.domain.ranks import Ranks
 
-# What the projection assumes of the network. Nothing here measures these.
-_BYTES_A_SECOND = 12.5e9  # for each GPU: 100 Gbit/s
+# What the projection assumes. Nothing here measures these.
 _LATENCY = 5e-6  # [s], for each doubling of the ranks in an agreement
+_LINKS = {"in one machine": 50e9, "on a network": 12.5e9}  # [bytes/s], for each GPU
+_JOBS = [(8, "in one machine"), (8, "on a network"), (64, "on a network")]
+_NEIGHBOURS = {8: 3, 64: 4}  # A bed is flat, so its boxes are 2 × 4, or 8 × 8.
+_MEASURED_NEIGHBOURS = 2
 
-_NEIGHBOURS = {8: 3, 64: 4}  # a bed is flat, so its boxes are 2 × 4, or 8 × 8
-_GHOST_BYTES = 48
 _SETTLING, _MEASURED = 40, 10  # frames
 
 
-class LoneRank(dem.MpiSolver):
-    """It drives each step, agrees and migrates as one of several ranks does, but has no neighbour."""
-
-    def __new__(cls, *arguments: Any, **options: Any) -> Self:
-        return object.__new__(cls)
-
-
 @dataclass(frozen=True)
-class Neighbour:
-    """What one adds to a step. Times are in seconds."""
+class Step:
+    """Means for one step, sorts included. Times are in seconds."""
 
-    ghosts: float
-    packing: float
-    """The median kernels that pack and unpack them, which are too short for the other rank's turns to count."""
-    moving: float
-    """All of MPI's work between two processes of one machine, migration included."""
-
-
-def _timed_step(solver: dem.Solver, device: wp.Device) -> float:
-    """[s], once the bed has settled, and under the timer as the command line runs it."""
-    for _ in range(_SETTLING):
-        solver.step()
-    ranks = solver.ranks if isinstance(solver, LoneRank) else Ranks()
-    with timing.Recorder(output="none", device=device) as recorder, ranks.recorded_by(recorder):
-
-        def frame() -> None:
-            with recorder.frame(), recorder.submit():
-                solver.step()
-
-        return seconds(frame, _MEASURED, device) / (_MEASURED * solver.steps_per_frame)
+    time: float
+    untimed: float
+    """The same without the timer."""
+    interior: float
+    exposed: float
+    """The time of captured exchanges that no work hid."""
+    halos: float
+    """How many halos are sent. That is over one, since a batch's late steps send too."""
+    halo_bytes: float
+    other_bytes: float
 
 
-def _neighbour(own: int, device: wp.Device) -> Neighbour:
-    frames = ["--frames", _SETTLING + _MEASURED, "--warmup", _SETTLING]
-    run = run_on_ranks(2, device, "--scene", "bed", "--particles", 2 * own, *frames, "--kernels")
-    activity = run.last("activity")
-    lengths = defaultdict(list)
-    for number, _stream, _start, length in activity["rows"]:
-        lengths[activity["names"][number]].append(length)
-    return Neighbour(
-        ghosts=mean(frame["values"]["ghosts"] for frame in run.frames.detail if not frame["warmup"]),
-        packing=1e-3 * (median(lengths["pack"]) + median(lengths["unpack"])),
-        moving=seconds_a_step(run, "communicate_ms") - seconds_a_step(run, "rank_wait_ms"),
+def _measure(make: Callable[[], dem.Solver], device: wp.Device) -> Step:
+    """Time the same steps twice: alone, and under the timer with all of its work, as the command line runs it."""
+    solver = make()
+    seconds(solver.step, _SETTLING, device)
+    steps = _MEASURED * solver.steps_per_frame
+    untimed = seconds(solver.step, _MEASURED, device) / steps
+    del solver
+
+    solver = make()
+    ranks = getattr(solver, "ranks", Ranks())
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder, "run.jsonl")
+        with (
+            timing.Recorder(log, output="none", device=device, warmup=_SETTLING) as recorder,
+            ranks.recorded_by(recorder),
+        ):
+
+            def frames(count: int) -> float:
+                def take() -> None:
+                    for _ in range(count):
+                        with recorder.frame(), recorder.submit():
+                            solver.step()
+                    assert recorder.last_frame  # Reading this makes the timer write all that it owes.
+
+                return seconds(take, 1, device)
+
+            frames(_SETTLING)
+            time = frames(_MEASURED) / steps
+        run = read_log(log)
+    scopes = [scope for frame in run.frames.detail[_SETTLING:] for scope in frame.get("graph_scopes", ())]
+    halos = [scope for scope in scopes if scope["name"] == "ghosts"]
+    halo_count, halo_bytes = sum(scope.get("calls", 1) for scope in halos), sum(scope["bytes"] for scope in halos)
+    return Step(
+        time=time,
+        untimed=untimed,
+        interior=1e-3 * sum(scope["execute_ms"] for scope in scopes if scope["name"] == "interior") / steps,
+        exposed=1e-3 * run.frames.measured.total("exposed_communicate_ms") / steps,
+        halos=halo_count / steps,
+        halo_bytes=halo_bytes / max(1, halo_count),
+        other_bytes=(run.frames.measured.total("communicate_bytes") - halo_bytes) / steps,
     )
 
 
-def _projected_step(ranks: int, own: int, lone_rank: float, neighbour: Neighbour) -> float:
-    """[s]. A ghost is taken to cost as much as a particle, and nothing is taken to overlap."""
-    on_the_network = neighbour.ghosts * _GHOST_BYTES / _BYTES_A_SECOND
-    each = lone_rank * neighbour.ghosts / own + neighbour.packing + neighbour.moving + on_the_network
-    return lone_rank + _NEIGHBOURS[ranks] * each + _LATENCY * math.log2(ranks)
+def projected_step(ranks: int, bytes_a_second: float, lone: Step, paired: Step) -> float:
+    """[s]. Only a halo of a step that is taken can hide behind the interior."""
+    scale = _NEIGHBOURS[ranks] / _MEASURED_NEIGHBOURS
+    halo = scale * paired.halo_bytes / bytes_a_second
+    on_the_link = (
+        max(0.0, halo - paired.interior) + (paired.halos - 1) * halo + scale * paired.other_bytes / bytes_a_second
+    )
+    agreeing = paired.halos * _LATENCY * math.log2(ranks)
+    return lone.time + scale * (paired.time - lone.time) + on_the_link + agreeing
 
 
-def bed(device: wp.Device) -> Iterator[Row]:
-    for own in (2**20, 2**22, 2**24):
-        process = _timed_step(dem.Solver(dem.bed(own), device), device)
-        lone_rank = _timed_step(LoneRank(dem.bed(own), MPI.COMM_SELF, device), device)
-        neighbour = _neighbour(own, device)
-        figure = (
-            f"µs a step: one process {process * 1e6:,.0f}, a lone rank {lone_rank * 1e6:,.0f}; "
-            f"for a neighbour's {neighbour.ghosts:,.0f} ghosts, "
-            f"packing {neighbour.packing * 1e6:.0f} and moving {neighbour.moving * 1e6:.0f}"
-        )
-        yield f"`bed`, {own:,} a rank", figure
-        for ranks in _NEIGHBOURS:
-            step = _projected_step(ranks, own, lone_rank, neighbour)
-            figure = f"{rate(ranks * own / step)} particle-steps/s, {process / step:.0%} efficient"
-            yield f"projected, and not measured: {ranks} such GPUs", figure
+def _rows(own: int, device: wp.Device) -> Iterator[Row]:
+    makers = {
+        "one process": lambda: dem.Solver(dem.bed(own), device),
+        "one process, periodic": lambda: dem.Solver(periodic_bed(own, 1), device),
+        "a lone rank": lambda: lone_rank(periodic_bed(own, 1), device),
+        "its own neighbour, NCCL": lambda: own_neighbour(periodic_bed(own, 2), device, through_nccl=True),
+        "its own neighbour, host": lambda: own_neighbour(periodic_bed(own, 2), device, through_nccl=False),
+    }
+    steps = {name: _measure(make, device) for name, make in makers.items()}
+    process, lone, paired = steps["one process"], steps["a lone rank"], steps["its own neighbour, NCCL"]
+    for name, step in steps.items():
+        figure = f"{step.time * 1e6:,.0f} µs a step, {step.time / process.time:.2f} times"
+        yield f"`bed`, {own:,}: {name}", f"{figure}; {step.untimed * 1e6:,.0f} without the timer"
+    figure = f"{paired.halo_bytes / 1e6:.2f} MB, {paired.halos:.2f} times a step; the interior takes"
+    yield "its halo", f"{figure} {paired.interior * 1e6:,.0f} µs, and leaves {paired.exposed * 1e6:.1f} exposed"
+    for ranks, link in _JOBS:
+        time = projected_step(ranks, _LINKS[link], lone, paired)
+        figure = f"{rate(ranks * own / time)} particle-steps/s, {process.time / time:.0%} efficient"
+        yield f"projected, and not measured: {ranks} such GPUs {link}", figure
 
 
 if __name__ == "__main__":
-    main(__doc__, {"bed": bed}, {})
+    main(__doc__, {f"{2**power}M": partial(_rows, 2 ** (20 + power)) for power in (0, 2, 4)}, {})

@@ -8,13 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import warp as wp
+from exchanges import chosen_exchange
 
 from warp_examples.dem.__main__ import EXAMPLE
 from warp_examples.dem.mpi import solver
 from warp_examples.dem.mpi.migration import Migration
-from warp_examples.domain import launcher
+from warp_examples.domain import launcher, nccl_loop
+from warp_examples.domain.host_loop import HostLoop
 from warp_examples.domain.launcher import present_launch
-from warp_examples.domain.lockstep import Lockstep
 from warp_examples.runner import run
 
 
@@ -28,8 +29,9 @@ def failed_allocation():
 # What fails, after how many calls, and with which error.
 MISHAPS = {
     "full_disk": (np, "savez", 2, OSError(errno.ENOSPC, "No space left on device")),
-    "bug_in_a_sort": (Migration, "receive", 12, ZeroDivisionError("a bug")),
-    "no_memory_in_a_step": (Lockstep, "replay", 250, failed_allocation()),
+    "bug_in_a_sort": (Migration, "receive", 2, ZeroDivisionError("a bug")),
+    "no_memory_in_a_step": (HostLoop, "replay", 250, failed_allocation()),
+    "bug_in_a_batch": (nccl_loop, "batches_to_launch", 20, ZeroDivisionError("a bug")),
 }
 
 
@@ -62,4 +64,5 @@ if __name__ == "__main__":
         fail_later(*MISHAPS[sys.argv[1]])
     if rank == 1 and sys.argv[1] == "early_interrupt":
         interrupt_as_mpi_starts()
-    raise SystemExit(run(EXAMPLE, sys.argv[2:]))
+    with chosen_exchange():
+        raise SystemExit(run(EXAMPLE, sys.argv[2:]))

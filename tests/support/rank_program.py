@@ -1,10 +1,11 @@
 """A user's program on the CPU, which checks what `MpiSolver` promises: mpiexec -n 2 python -m mpi4py -m rank_program"""
 
+import os
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import pytest
-from mixtures import clump_scene
 from mpi4py import MPI
 
 from warp_examples import dem
@@ -26,8 +27,8 @@ with pytest.raises(InputError, match=r"cannot read nowhere\.npz"):
     dem.read_state("nowhere.npz" if comm.rank == comm.size - 1 else "bed.npz", comm)
 
 if comm.size > 1:
-    with pytest.raises(InputError, match="clumps runs on one rank only"):
-        dem.MpiSolver(clump_scene(), comm, "cpu")
+    with mock.patch.dict(os.environ, WARP_PARTICLES_EXCHANGE="nccl"), pytest.raises(InputError, match="on the CPU"):
+        dem.MpiSolver(dem.bed(200), comm, "cpu")
     with pytest.raises(InputError, match="rank 1's scene has other particles"):
         dem.MpiSolver(dem.bed(200, seed=comm.rank), comm, "cpu")
     with pytest.raises(InputError, match="rank 1's scene has other particles"):

@@ -3,11 +3,8 @@
 Each story writes a folder of its name. Several share one launch, since starting takes longer than most of them do.
 """
 
-import importlib
 import json
-import os
 import sys
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -17,6 +14,7 @@ import numpy as np
 import result_stories
 import trimesh
 import warp as wp
+from exchanges import chosen_exchange
 from grains import GRAIN, RADIUS, SPRING, layout_with
 from released import STATES
 from surfaces import as_mesh, brick, fold
@@ -28,7 +26,6 @@ from warp_examples.dem.io.reading import restore_scene
 from warp_examples.dem.mpi import solver as split_solver
 from warp_examples.dem.neighbors import builder
 from warp_examples.domain.launcher import present_launch
-from warp_examples.domain.nccl import EXCHANGE
 from warp_examples.runner import run
 
 ROLLING = replace(GRAIN, rolling_friction=0.1)
@@ -369,9 +366,5 @@ def tell(folder, device, names):
 if __name__ == "__main__":
     select_device()
     wp.config.log_level = wp.LOG_WARNING
-    device, _, how = sys.argv[1].partition(" ")
-    if how == "through NCCL":  # NCCL lets two ranks share a card if it takes them to be on different machines.
-        os.environ |= {"NCCL_HOSTID": f"rank{present_launch().rank}", EXCHANGE: "nccl"}
-        os.environ |= {"NCCL_NET": "Socket", "NCCL_SOCKET_IFNAME": "lo"}
-    with importlib.import_module("mpi_as_nccl").in_batches() if how == "in batches" else nullcontext():
-        tell(".", device, sys.argv[2:])
+    with chosen_exchange():
+        tell(".", sys.argv[1], sys.argv[2:])

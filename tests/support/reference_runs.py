@@ -88,7 +88,6 @@ SCENES = {
     **{make.__name__: make for make in (turning_cone, fed)},
     **mixtures.SCENES,
 }
-ON_RANKS = [name for name in SCENES if name != "clumps"]
 
 
 def platform_of(device):

@@ -274,7 +274,9 @@ class VirtualRank:
         return [self.gathered[rank] for rank in range(self.size)] if self.rank == root else None
 
 
-def record_job(path, size, execute, render=None, moving=0.1, frames=10, job="a job", **options):
+def record_job(
+    path, size, execute, render=None, moving=0.1, frames=10, job="a job", values=lambda frame: {}, **options
+):
     """Ranks that keep step. `execute` and `render` give the ms of a rank in a frame."""
     render = render or (lambda rank, frame: 0)
     gathered = {}
@@ -289,7 +291,7 @@ def record_job(path, size, execute, render=None, moving=0.1, frames=10, job="a j
                 clock.sleep(max(own) - own[rank])
             with recorder.communicate("ghosts", nbytes=1000):
                 clock.sleep(moving)
-        recorder.note(rank_particles=100 * execute(rank, 0))
+        recorder.note(rank_particles=100 * execute(rank, 0), **values(frame))
 
     for rank in reversed(range(size)):
         with recording(path, comm=VirtualRank(rank, size, gathered, job), **options) as (recorder, clock):

@@ -84,6 +84,23 @@ def test_strong_and_weak_scaling(commands, tmp_path, capsys):
     assert [command[command.index("-n") + 1] for command in commands] == ["3", "3"]
 
 
+@pytest.mark.parametrize("stray", [0, 2.0**-52])
+def test_one_stray_bit_in_one_frame_fails_the_sweep(stray, example, monkeypatch, tmp_path, capsys):
+    def play(command, *limits):
+        if "--log" in command:
+            ranks = int(command[command.index("-n") + 1])
+            values = {"values": lambda frame: {"energy": 1 + stray * (ranks == 4 and frame == 7)}}
+            settings = {"parameters": {"particles": 8, "exchange": "pigeons" if ranks > 1 else None}}
+            record_job(command[command.index("--log") + 1], ranks, lambda *_: 8 / ranks, **values, **settings)
+        return "done"
+
+    monkeypatch.setattr(rank_sweep, "execute", play)
+    status = main(["--ranks", "1,2,4", "--particles", "8", "--output", str(tmp_path), "--launcher", sys.executable])
+    said = " ".join(capsys.readouterr().out.split())
+    assert status == bool(stray) and "Exchange on 2, 4 ranks: pigeons" in said
+    assert ("results on 4 ranks differ from those on 1" if stray else "results are the same") in said
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [

@@ -126,8 +126,9 @@ def _conclusions(ranks: Sequence[RankFigures], job_size: int, damage: Sequence[N
     ]
 
 
-def _overview(ranks: Sequence[RankFigures], job_size: int) -> list[Block]:
-    return [_rank_table(ranks), *_figures(ranks, job_size)] if ranks else []
+def _overview(ranks: Sequence[RankFigures], first: Run, job_size: int) -> list[Block]:
+    how: list[Block] = [Note(f"Exchange: {exchange}.")] if (exchange := first.parameters.get("exchange")) else []
+    return [_rank_table(ranks), *_figures(ranks, job_size), *how] if ranks else how
 
 
 def describe_gathered(run: Run, gathered: Sequence[RankFigures], details: bool) -> list[Block]:
@@ -137,7 +138,7 @@ def describe_gathered(run: Run, gathered: Sequence[RankFigures], details: bool) 
         Note(_job_title(run), "verdict"),
         *sections.preamble(run, summary),
         *(sections.run_tables(run, summary, details=True) if details else ()),
-        *_overview(ranks, run.ranks),
+        *_overview(ranks, run, run.ranks),
         *(_conclusions(ranks, run.ranks) if ranks else [Note(summary.verdict, "verdict")]),
     ]
 
@@ -157,7 +158,7 @@ class JobReport:
             frames = counted(min(rank.frames for rank in self.ranks), "frame")
             damage.append(Note(f"The logs end at different frames, so ranks are compared over {frames}.", "warning"))
         self.conclusions = _conclusions(self.ranks, job.size, damage)
-        self.overview = _overview(self.ranks, job.size)
+        self.overview = _overview(self.ranks, job.runs[0], job.size)
         summary = summarize(self.detailed)
         self.details = [*sections.preamble(self.detailed, summary), *sections.run_tables(self.detailed, summary, True)]
 

@@ -102,16 +102,20 @@ class MpiRanks(Ranks):
 
     @contextmanager
     def committed(self) -> Iterator[None]:
-        """Enclose work that other ranks wait for without an agreement. If the block raises, the whole job is ended."""
-        self._is_in_step = False
-        yield
-        self._is_in_step = True
+        """Enclose work that the other ranks' GPUs wait for. They cannot hear of a failure, so one ends the job at once.
+
+        Even closing a log first could wait for ever, for kernels whose messages will never come.
+        """
+        try:
+            yield
+        except (Exception, KeyboardInterrupt) as error:
+            self._abort(_Failure.of(error))
 
     @contextmanager
     def _communicating(self, name: str, waiting: bool = False, nbytes: int | None = None) -> Iterator[None]:
         """Record the block's time under `name`. If the block raises, this rank stays marked as out of step."""
         with self.recorder.communicate(name, waiting=waiting, nbytes=nbytes) if self.recorder else nullcontext():
-            self._is_in_step = False  # This is `committed`, whose own call would slow every step.
+            self._is_in_step = False
             yield
             self._is_in_step = True
 

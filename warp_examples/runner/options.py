@@ -178,7 +178,7 @@ def parse_options(example: Example, arguments: Sequence[str] | None, ranks: int 
         parser.error("--seed and --set seed=... both give the seed; leave one out")
     if options.emulate_queue:
         if ranks > 1:
-            parser.error("ranks wait for each other at every step, so they have no queue for --emulate-queue to fill")
+            parser.error("ranks wait for each other in every frame, so they have no queue for --emulate-queue to fill")
         if options.device not in (None, "cpu"):
             parser.error("--emulate-queue runs on the CPU; a GPU has a real queue")
         options.device = "cpu"

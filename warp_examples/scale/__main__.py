@@ -42,7 +42,7 @@ def _options(arguments: Sequence[str] | None) -> Namespace:
     parser = Parser(
         "python -m warp_examples.scale",
         "Runs an example or your own program at growing counts, and shows where the queue fills. "
-        "With --ranks, shows how it scales on MPI.",
+        "With --ranks, shows how it scales on MPI, and checks that the bits stay the same.",
     )
     add = parser.add_argument
     add("--example", metavar="NAME", help="dem (the default), basic, sph, nbody, or a module of your own")
@@ -83,7 +83,7 @@ def _options(arguments: Sequence[str] | None) -> Namespace:
     elif options.frame is not None:
         parser.error("--frame needs --command")
     if options.ranks and options.emulate_queue:
-        parser.error("--emulate-queue cannot be used with --ranks, since ranks wait for their devices in every step")
+        parser.error("--emulate-queue cannot be used with --ranks, since ranks wait for their devices in every frame")
     if not options.ranks and (options.launcher is not None or options.frames):
         parser.error("--launcher and --frames need --ranks")
     return options
@@ -119,7 +119,7 @@ def _run_and_report(
     again = " Run the same command again to go on." if status else ""
     page, table = (written_as(sweep.folder / name) for name in ("report.html", "results.csv"))
     say(f"Wrote {page}, {table.name} and the logs.{again}")
-    return status or (0 if results.has_measurements else FAILED)
+    return status or (0 if results.has_succeeded else FAILED)
 
 
 def _claimed_folder(options: Namespace, default_name: str, claims: Claims) -> Path:

@@ -35,7 +35,7 @@ class ProgramResults(Results):
                 row.wall_ms = (run.frames.measured.total("wall_ms") + run.drain_ms) / run.frames.measured.count
 
     @property
-    def has_measurements(self) -> bool:
+    def has_succeeded(self) -> bool:
         return any(row.status == "done" for row in self.rows)
 
     def _unfilled_queue(self) -> str:
@@ -71,9 +71,7 @@ class ProgramResults(Results):
             yield Note(f"The output of each run is in a .txt file in {self._sweep.folder}.")
 
     def verdict(self) -> list[Block]:
-        return (
-            [*super().verdict(), *self._remarks()] if self.has_measurements else [*self._failures(), *self._remarks()]
-        )
+        return [*super().verdict(), *self._remarks()] if self.has_succeeded else [*self._failures(), *self._remarks()]
 
     def tables(self) -> list[Table]:
         rows = [

@@ -48,6 +48,15 @@ def _sentence(series: Series) -> str:
     )
 
 
+def _bits(series: Series) -> Note | None:
+    if differing := [str(row.ranks) for row in series.rows if row.same_bits is False]:
+        on = f"on {' and '.join(differing)} ranks differ from those on {series.done[0].ranks}"
+        return Note(f"Bits, {series.particles}: the results {on}. Check that all the cards are alike.", "warning")
+    if any(row.same_bits for row in series.rows):
+        return Note(f"Bits, {series.particles}: every frame's results are the same on each number of ranks.", "verdict")
+    return None
+
+
 class RankResults(Report):
     def __init__(self, sweep: RankSweep, counts: list[int]) -> None:
         self.page_title = f"Scaling over ranks: {sweep.name} on {sweep.device_name}"
@@ -60,6 +69,10 @@ class RankResults(Report):
             for (scaling, count), listed in cases.items()
         ]
         self.rows = [row for series in self._series for row in series.rows]
+
+    @property
+    def has_succeeded(self) -> bool:
+        return super().has_succeeded and not any(row.same_bits is False for row in self.rows)
 
     def tables(self) -> list[Table]:
         tables = []
@@ -75,6 +88,11 @@ class RankResults(Report):
 
     def verdict(self) -> list[Block]:
         notes: list[Block] = [Note(_sentence(series), "verdict") for series in self._series]
+        notes += filter(None, map(_bits, self._series))
+        exchanges = {row.ranks: row.exchange for row in self.rows if row.exchange}
+        for how in dict.fromkeys(exchanges.values()):
+            counts = ", ".join(str(ranks) for ranks, used in exchanges.items() if used == how)
+            notes.append(Note(f"Exchange on {counts} ranks: {how}."))
         shared = dict.fromkeys(text for series in self._series for text in series.crowding)
         notes += [Note(text, "warning") for text in shared]
         for case, result in self._results.items():

@@ -30,7 +30,7 @@ class Report(ABC):
     def tables(self) -> list[Table]: ...
 
     @property
-    def has_measurements(self) -> bool:
+    def has_succeeded(self) -> bool:
         return bool(self.runs)
 
     def write(self, folder: Path) -> None:

@@ -8,6 +8,8 @@ from timing.analysis.ranks import rank_figures
 from timing.log.job import Job
 from warp_examples.scale.rank_sweep import Case
 
+_OF_ONE_RANK = ("rank_particles", "ghosts")
+
 
 @dataclass
 class RankRow:
@@ -28,6 +30,10 @@ class RankRow:
     bound: str | None = None
     shares_hardware: bool = False
     """Whether ranks took turns on a card or a core."""
+    exchange: str | None = None
+    """How the ghosts travelled."""
+    same_bits: bool | None = None
+    """In strong scaling, whether every frame's summary has the bits of that of the fewest ranks that ran."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,7 @@ class Series:
 def _fill(row: RankRow, job: Job, frames: int) -> list[str]:
     """Fill the row from the job, and return the hardware that its ranks shared, in words."""
     run, ranks = job.runs[0], [rank_figures(run, frames) for run in job.runs]
-    row.frames = frames
+    row.frames, row.exchange = frames, run.parameters.get("exchange")
     row.wall_ms = max(rank.mean_ms["wall"] for rank in ranks)
     # A scene may round its count, or take more steps when it is larger.
     particles = run.particle_frames / run.frames.measured.count if run.particle_frames else row.particles
@@ -72,6 +78,12 @@ def _fill(row: RankRow, job: Job, frames: int) -> list[str]:
     return shared
 
 
+def _summaries(job: Job) -> list[str]:
+    """Return each frame's values as text. They add up every particle to 16 digits, so any stray bit soon shows."""
+    summaries = (frame.get("values", {}) for frame in job.runs[0].frames.detail)
+    return [repr([item for item in values.items() if item[0] not in _OF_ONE_RANK]) for values in summaries]
+
+
 def make_series(scaling: str, count: int, results: dict[Case, Job | str]) -> Series:
     """Make a series whose rows all cover the same frames, since a scene's cost changes as it goes."""
     jobs = [result for result in results.values() if isinstance(result, Job)]
@@ -82,6 +94,8 @@ def make_series(scaling: str, count: int, results: dict[Case, Job | str]) -> Ser
         rows.append(RankRow(scaling, case.ranks, case.particles, "done" if isinstance(result, Job) else result))
         if isinstance(result, Job):
             shared = _fill(rows[-1], result, frames) or shared
+            if scaling == "strong" and result is not jobs[0]:
+                rows[-1].same_bits = all(map(str.__eq__, _summaries(result), _summaries(jobs[0])))
     series = Series(scaling, count, rows, shared)
     for row in series.done:
         base = series.done[0]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from launching import on_ranks, require_mpi
-from reference_runs import ON_RANKS, RECORDED, SCENES, hash_of, platform_of
+from reference_runs import RECORDED, SCENES, hash_of, platform_of
 
 
 @pytest.fixture
@@ -25,6 +25,6 @@ def test_one_process_gives_the_recorded_bits(name, device, recorded):
 @pytest.mark.slow
 def test_two_ranks_give_the_recorded_bits(device, recorded, need, tmp_path):
     require_mpi(need)
-    names = [name for name in ON_RANKS if name in recorded]
+    names = [name for name in SCENES if name in recorded]
     done = on_ranks(2, "mpi4py", "-m", "reference_runs", device, *names, folder=tmp_path)
     assert json.loads(done.stdout.splitlines()[-1]) == {name: recorded[name] for name in names}

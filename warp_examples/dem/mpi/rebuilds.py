@@ -27,7 +27,8 @@ if TYPE_CHECKING:
     from warp_examples.domain.mpi import MpiRanks
 
 _ROUNDING = 1.001  # The search for pairs compares distances in float32.
-_SLACK = 1.0  # [thickest skins]; with more, migrations are rarer, and there are more ghosts
+# The slack, in thickest skins. With more there are more ghosts, and fewer of the migrations in which a GPU idles.
+_GPU_SLACK, _CPU_SLACK = 1.0, 0.5
 
 
 class RankRebuilds(Engine):
@@ -57,7 +58,8 @@ class RankRebuilds(Engine):
 
     def _follow_layout(self) -> None:
         contacts, skin = self.contacts, self.contacts.sorter.tuning.thickest_skin
-        self._balance.set_margin(_ROUNDING * (self._largest_radius + self.scene.reach + skin), _SLACK * skin)
+        slack = skin * (_GPU_SLACK if self.device.is_cuda else _CPU_SLACK)
+        self._balance.set_margin(_ROUNDING * (self._largest_radius + self.scene.reach + skin), slack)
         self._clumps.follow_capacity()
         self._balance.on_device.clump_bounds = self._clumps.by_id
         # Blocks can go in any order only if each lists all its own pairs. Clumps move only once all blocks are done.

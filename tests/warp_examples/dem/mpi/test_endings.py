@@ -94,7 +94,18 @@ def test_an_error_on_one_rank_is_told_once_and_keeps_the_earlier_save(mpi, misha
 
 
 @pytest.mark.slow
-def test_a_fault_names_the_particle_as_one_process_does(mpi, device, tmp_path, command):
+@pytest.mark.parametrize("mishap", ["bug_in_a_sort", "bug_in_a_batch"])
+def test_an_error_is_told_once_while_others_wait_in_their_batches(in_batches, mishap, device, tmp_path):
+    flags = [*BED, "--device", device, "--frames", 50, "--save", "s.npz", "--save-every", 1]
+    done = on_ranks(2, "rank_mishaps", mishap, *flags, folder=tmp_path, status=1)
+    assert done.stderr.count("on rank 1: Traceback") == done.stderr.count("a bug\n") == 1, done.stderr
+    assert read_arrays(tmp_path / "s.npz")["position"].shape == (400, 3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loop", ["mpi", "in_batches"])
+def test_a_fault_names_the_particle_as_one_process_does(loop, request, device, tmp_path, command):
+    request.getfixturevalue(loop)
     position = np.indices((6, 6, 1)).reshape(3, -1).T * 0.011 + 0.006
     velocity = np.zeros_like(position)
     velocity[33] = 1e7
@@ -103,8 +114,9 @@ def test_a_fault_names_the_particle_as_one_process_does(mpi, device, tmp_path, c
         'dt = 4e-5\n[particles]\nfile = "fast.npz"\ndensity = 2500.0\n'
         '[contact]\nlaw = "hertz"\nyoungs_modulus = 1e7\npoisson_ratio = 0.3\nrestitution = 0.5\nfriction = 0.5\n'
     )
-    flags = ["warp_examples.dem", "--scene", "free.toml", "--device", device, "--quiet"]
-    (alone,), (split,) = messages(command(*flags, status=1)), messages(on_ranks(3, *flags, folder=tmp_path, status=1))
+    flags = ["--scene", "free.toml", "--device", device, "--quiet"]
+    (alone,) = messages(command("warp_examples.dem", *flags, status=1))
+    (split,) = messages(on_ranks(3, "rank_mishaps", "none", *flags, folder=tmp_path, status=1))
     assert "particle 33 " in alone and split.endswith(alone.removeprefix("error: "))
 
 

@@ -14,7 +14,7 @@ from warp_examples.files.states import read_arrays
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("mpi")]
 STORIES = ["bed", "hopper", "periodic", "fed", "sieved", "block", "pressed", "avalanche", "two", "released"]
-STORIES += ["packed"]
+STORIES += ["packed", "clumps", "rods"]
 
 # A rank that waits offers its core and asks again. Several on one core would spend half the test offering it to each
 # other, so they sleep instead. Two ranks wait as a user's do.
@@ -86,18 +86,37 @@ def test_users_laws_adhesion_and_bonds_give_the_same_bits_on_three_ranks(device,
     assert np.load(tmp_path / "bonded.npz")["format"] == 5
 
 
-def test_a_state_in_parts_resumes_on_any_number_of_ranks(device, tmp_path):
-    unbroken = dem.Solver(rank_stories.avalanche_scene(), device)
+@pytest.mark.parametrize(
+    ("ranks", "stories"),
+    [
+        (2, "bed dropped rods"),
+        (2, "sieved bonded pressed"),
+        pytest.param(3, "clumps avalanche block settled heated", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_batches_give_the_same_bits(ranks, stories, in_batches, device, tmp_path):
+    alone, split = (tell(count, tmp_path / str(count), device, *stories.split()) for count in (1, ranks))
+    assert differing_files(alone, split) == []
+    assert all('"exchange":"NCCL' in log.read_text() for log in split.glob("*/run.jsonl"))
+
+
+def test_a_rank_that_is_its_own_neighbour_has_the_same_bits(in_batches, device, tmp_path):
+    on_ranks(1, "own_neighbour", device, folder=tmp_path)
+
+
+@pytest.mark.parametrize(("story", "scene"), [("first_half", "avalanche_scene"), ("first_rods", "rods_scene")])
+def test_a_state_in_parts_resumes_on_any_number_of_ranks(story, scene, device, tmp_path):
+    unbroken = dem.Solver(getattr(rank_stories, scene)(), device)
     unbroken.run(seconds=rank_stories.FIRST_HALF)
     unbroken.run(seconds=rank_stories.SECOND_HALF)
     unbroken.save(tmp_path / "unbroken.npz")
 
-    saved = tell(3, tmp_path / "saved", device, "first_half") / "first_half"
+    saved = tell(3, tmp_path / "saved", device, story) / story
     assert len(list(saved.glob("end.parts/*/part*.npz"))) == 3
     assert np.array_equal(
         np.load(saved / "end.npz")["parts_bounds"], dem.read_state(saved / "end.npz").resolved().bounds
     )
-    for ranks in (1, 2, 3, 4):
+    for ranks in (1, 2, 3, 4) if story == "first_half" else (1, 2):
         folder = tmp_path / str(ranks)
         shutil.copytree(saved / "end.parts", folder / "start.parts")
         shutil.copy(saved / "end.npz", folder / "start.npz")

@@ -167,7 +167,6 @@ def test_bad_clumps_are_refused():
             lambda: dem.Solver(dem.Scene([one, one], GRAIN), "cpu"),
             r"of clump 0 of particles\[0\] overlaps .*particles\[1\]",
         ),
-        (lambda: dem.MpiSolver.footprint(fed(), 8), "one rank only"),
     ):
         with pytest.raises(InputError, match=words):
             make()
