@@ -78,7 +78,7 @@ def _measure(make: Callable[[], dem.Solver], device: wp.Device) -> Step:
         run = read_log(log)
     scopes = [scope for frame in run.frames.detail[_SETTLING:] for scope in frame.get("graph_scopes", ())]
     halos = [scope for scope in scopes if scope["name"] == "ghosts"]
-    halo_count, halo_bytes = sum(scope.get("calls", 1) for scope in halos), sum(scope["bytes"] for scope in halos)
+    halo_count, halo_bytes = sum(scope.get("calls", 1) for scope in halos), sum(scope.get("bytes", 0) for scope in halos)
     return Step(
         time=time,
         untimed=untimed,

@@ -12,7 +12,7 @@ from exchanges import chosen_exchange
 
 from warp_examples.dem.__main__ import EXAMPLE
 from warp_examples.dem.mpi import solver
-from warp_examples.dem.mpi.migration import Migration
+from warp_examples.dem.mpi.rebuilds import RankRebuilds
 from warp_examples.domain import launcher, nccl_loop
 from warp_examples.domain.host_loop import HostLoop
 from warp_examples.domain.launcher import present_launch
@@ -29,7 +29,7 @@ def failed_allocation():
 # What fails, after how many calls, and with which error.
 MISHAPS = {
     "full_disk": (np, "savez", 2, OSError(errno.ENOSPC, "No space left on device")),
-    "bug_in_a_sort": (Migration, "receive", 2, ZeroDivisionError("a bug")),
+    "bug_in_a_sort": (RankRebuilds, "_agree_on_skin", 4, ZeroDivisionError("a bug")),
     "no_memory_in_a_step": (HostLoop, "replay", 250, failed_allocation()),
     "bug_in_a_batch": (nccl_loop, "batches_to_launch", 20, ZeroDivisionError("a bug")),
 }
