@@ -85,7 +85,7 @@ def _first_rank(scene: dem.Scene, device: wp.Device, through_nccl: bool, cut: in
 
 
 def own_neighbour(twins: dem.Scene, device: wp.Device, through_nccl: bool) -> dem.MpiSolver:
-    """Return rank 0's solver for a scene of two equal halves."""
+    """Return rank 0's solver for a scene of two equal halves, without clumps."""
     if plans.space(twins.resolved()).shift[0] == 0:
         raise ValueError("the halves are too narrow for twins to share the low bits of their positions")
     return _first_rank(twins, device, through_nccl, cut=0)

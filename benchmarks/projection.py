@@ -25,8 +25,8 @@ from warp_examples.domain.ranks import Ranks
 _LATENCY = 5e-6  # [s], for each doubling of the ranks in an agreement
 _LINKS = {"in one machine": 50e9, "on a network": 12.5e9}  # [bytes/s], for each GPU
 _JOBS = [(8, "in one machine"), (8, "on a network"), (64, "on a network")]
-_NEIGHBOURS = {8: 3, 64: 4}  # A bed is flat, so its boxes are 2 × 4, or 8 × 8.
-_MEASURED_NEIGHBOURS = 2
+# An inner box's faces, over the two square-sided ones that are measured. A flat bed's boxes are 2 × 4, or 8 × 8.
+_FACES = {8: (2 * math.sqrt(2) + math.sqrt(0.5)) / 2, 64: 2.0}
 
 _SETTLING, _MEASURED = 40, 10  # frames
 
@@ -39,12 +39,15 @@ class Step:
     untimed: float
     """The same without the timer."""
     interior: float
+    lead: float
+    """From the start of the interior until the halo leaves."""
     exposed: float
     """The time of captured exchanges that no work hid."""
     halos: float
     """How many halos are sent. That is over one, since a batch's late steps send too."""
     halo_bytes: float
     other_bytes: float
+    mpi_calls: float
 
 
 def _measure(make: Callable[[], dem.Solver], device: wp.Device) -> Step:
@@ -76,28 +79,37 @@ def _measure(make: Callable[[], dem.Solver], device: wp.Device) -> Step:
             frames(_SETTLING)
             time = frames(_MEASURED) / steps
         run = read_log(log)
-    scopes = [scope for frame in run.frames.detail[_SETTLING:] for scope in frame.get("graph_scopes", ())]
-    halos = [scope for scope in scopes if scope["name"] == "ghosts"]
-    halo_count, halo_bytes = sum(scope.get("calls", 1) for scope in halos), sum(scope.get("bytes", 0) for scope in halos)
+    measured = run.frames.detail[_SETTLING:]
+    captured = [scope for frame in measured for scope in frame.get("graph_scopes", ())]
+    halos, interiors = ([scope for scope in captured if scope["name"] == name] for name in ("ghosts", "interior"))
+    on_host = [scope for frame in measured for scope in frame["scopes"] if scope["phase"] == "communicate"]
+
+    def total(scopes: list[dict], key: str, default: float = 0) -> float:
+        return sum(scope.get(key, default) for scope in scopes)
+
     return Step(
         time=time,
         untimed=untimed,
-        interior=1e-3 * sum(scope["execute_ms"] for scope in scopes if scope["name"] == "interior") / steps,
+        interior=1e-3 * total(interiors, "execute_ms") / steps,
+        lead=1e-3 * (total(halos, "start_ms") - total(interiors, "start_ms")) / max(1, len(halos)),
         exposed=1e-3 * run.frames.measured.total("exposed_communicate_ms") / steps,
-        halos=halo_count / steps,
-        halo_bytes=halo_bytes / max(1, halo_count),
-        other_bytes=(run.frames.measured.total("communicate_bytes") - halo_bytes) / steps,
+        halos=total(halos, "calls", 1) / steps,
+        halo_bytes=total(halos, "bytes") / max(1, total(halos, "calls", 1)),
+        other_bytes=total(on_host, "bytes") / steps,
+        mpi_calls=total(on_host, "calls", 1) / steps,
     )
 
 
 def projected_step(ranks: int, bytes_a_second: float, lone: Step, paired: Step) -> float:
     """[s]. Only a halo of a step that is taken can hide behind the interior."""
-    scale = _NEIGHBOURS[ranks] / _MEASURED_NEIGHBOURS
+    scale = _FACES[ranks]
     halo = scale * paired.halo_bytes / bytes_a_second
     on_the_link = (
-        max(0.0, halo - paired.interior) + (paired.halos - 1) * halo + scale * paired.other_bytes / bytes_a_second
+        max(0.0, halo - max(0.0, paired.interior - scale * paired.lead))
+        + (paired.halos - 1) * halo
+        + scale * paired.other_bytes / bytes_a_second
     )
-    agreeing = paired.halos * _LATENCY * math.log2(ranks)
+    agreeing = (paired.halos + paired.mpi_calls) * _LATENCY * math.log2(ranks)
     return lone.time + scale * (paired.time - lone.time) + on_the_link + agreeing
 
 
@@ -115,7 +127,8 @@ def _rows(own: int, device: wp.Device) -> Iterator[Row]:
         figure = f"{step.time * 1e6:,.0f} µs a step, {step.time / process.time:.2f} times"
         yield f"`bed`, {own:,}: {name}", f"{figure}; {step.untimed * 1e6:,.0f} without the timer"
     figure = f"{paired.halo_bytes / 1e6:.2f} MB, {paired.halos:.2f} times a step; the interior takes"
-    yield "its halo", f"{figure} {paired.interior * 1e6:,.0f} µs, and leaves {paired.exposed * 1e6:.1f} exposed"
+    yield "its halo", f"{figure} {paired.interior * 1e6:,.0f} µs, the halo leaves {paired.lead * 1e6:.0f} into it"
+    yield "exposed exchanges", f"{paired.exposed * 1e6:.1f} µs a step"
     for ranks, link in _JOBS:
         time = projected_step(ranks, _LINKS[link], lone, paired)
         figure = f"{rate(ranks * own / time)} particle-steps/s, {process.time / time:.0%} efficient"

@@ -9,6 +9,7 @@ from grains import layout_with
 from warp_examples.domain import nccl
 from warp_examples.domain.launcher import present_launch
 from warp_examples.domain.nccl_loop import NcclLoop
+from warp_examples.domain.rank_loop import RankLoop
 
 IN_BATCHES = "TEST_IN_BATCHES"
 
@@ -36,6 +37,10 @@ class MpiAsNccl:
         pass
 
 
+def _captured_unless_a_batch(loop, launches):
+    return None if launches == loop._launch_batch else RankLoop._captured(loop, launches)
+
+
 @contextmanager
 def chosen_exchange():
     """Follow `IN_BATCHES`, which names a device. On the CPU a step then has a border and an interior, as on a GPU."""
@@ -43,7 +48,7 @@ def chosen_exchange():
     if device == "cpu":
         with (
             mock.patch.object(nccl, "connect", MpiAsNccl),
-            mock.patch.object(NcclLoop, "_capture_batch", lambda loop: None),
+            mock.patch.object(NcclLoop, "_captured", _captured_unless_a_batch),
             layout_with(both_sides=True, block_rows=32, idle_pairs=True, entries=30.0),
         ):
             yield

@@ -29,7 +29,7 @@ def failed_allocation():
 # What fails, after how many calls, and with which error.
 MISHAPS = {
     "full_disk": (np, "savez", 2, OSError(errno.ENOSPC, "No space left on device")),
-    "bug_in_a_sort": (RankRebuilds, "_agree_on_skin", 4, ZeroDivisionError("a bug")),
+    "bug_in_a_sort": (RankRebuilds, "_agree_on_skin_and_counts", 4, ZeroDivisionError("a bug")),
     "no_memory_in_a_step": (HostLoop, "replay", 250, failed_allocation()),
     "bug_in_a_batch": (nccl_loop, "batches_to_launch", 20, ZeroDivisionError("a bug")),
 }

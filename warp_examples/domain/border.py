@@ -11,7 +11,7 @@ from warp_examples.domain.links import Links, LinkTable, link_count
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
 NO_BLOCK = -1
-_SPARE = 1.25  # The border's launch is this much larger than the border, so that its graph lasts through many sorts.
+_MARGIN = 1.25  # The border's launch is this much larger than the border, so that its graph lasts through many sorts.
 
 
 @wp.kernel
@@ -48,7 +48,7 @@ class Border:
     def follow_count(self) -> bool:
         """Update `launch_size` once the device has finished `launch_find`, and return whether it has changed."""
         count, earlier = int(self._count_on_host.values[0]), self.launch_size
-        wanted = min(len(self.listed), int(_SPARE * count) + 8)
+        wanted = min(len(self.listed), int(_MARGIN * count) + 8)
         if not count <= earlier <= 2 * wanted:
             self.launch_size = wanted
         return self.launch_size != earlier

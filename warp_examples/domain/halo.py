@@ -19,7 +19,7 @@ _Few = wp.types.matrix((_AT_ONCE, 4), wp.uint32)  # a record in each row
 
 
 @wp.struct
-class Packing:
+class HaloLayout:
     table: LinkTable
     schedule: Schedule
     shifts: wp.array[wp.int32]  # by group: the place of its particles in their buffer, less their links' numbers
@@ -29,44 +29,44 @@ class Packing:
 
 
 @wp.func
-def _first_record(packing: Packing, link: int) -> int:
-    return (link + packing.shifts[group_of(packing.table, link)]) * packing.records
+def _first_record(layout: HaloLayout, link: int) -> int:
+    return (link + layout.shifts[group_of(layout.table, link)]) * layout.records
 
 
 @wp.kernel
-def pack(packing: Packing, k: int, particles: Particles, outgoing: wp.array[Record]) -> None:
-    if step_is_skipped(packing.schedule, k):
+def pack(layout: HaloLayout, k: int, particles: Particles, outgoing: wp.array[Record]) -> None:
+    if step_is_skipped(layout.schedule, k):
         return
-    table = packing.table
-    for link in range(wp.tid() // packing.team, outgoing_count(table), packing.teams):
-        row, first = table.rows[link], _first_record(packing, link)
-        for start in range(wp.tid() % packing.team, packing.records, _AT_ONCE * packing.team):
+    table = layout.table
+    for link in range(wp.tid() // layout.team, outgoing_count(table), layout.teams):
+        row, first = table.rows[link], _first_record(layout, link)
+        for start in range(wp.tid() % layout.team, layout.records, _AT_ONCE * layout.team):
             few = _Few()
             for turn in range(_AT_ONCE):
-                if start + turn * packing.team < packing.records:
-                    few[turn] = load_record(particles.records, start + turn * packing.team, row)
+                if start + turn * layout.team < layout.records:
+                    few[turn] = load_record(particles.records, start + turn * layout.team, row)
             for turn in range(_AT_ONCE):
-                if start + turn * packing.team < packing.records:
-                    store(outgoing, first + start + turn * packing.team, few[turn])
+                if start + turn * layout.team < layout.records:
+                    store(outgoing, first + start + turn * layout.team, few[turn])
 
 
 @wp.kernel
-def unpack(packing: Packing, k: int, incoming: wp.array[Record], particles: Particles) -> None:
-    if step_is_skipped(packing.schedule, k):
+def unpack(layout: HaloLayout, k: int, incoming: wp.array[Record], particles: Particles) -> None:
+    if step_is_skipped(layout.schedule, k):
         return
-    table = packing.table
-    for link in range(outgoing_count(table) + wp.tid() // packing.team, link_count(table), packing.teams):
-        row, first = table.rows[link], _first_record(packing, link)
-        for start in range(wp.tid() % packing.team, packing.records, _AT_ONCE * packing.team):
+    table = layout.table
+    for link in range(outgoing_count(table) + wp.tid() // layout.team, link_count(table), layout.teams):
+        row, first = table.rows[link], _first_record(layout, link)
+        for start in range(wp.tid() % layout.team, layout.records, _AT_ONCE * layout.team):
             few = _Few()
             for turn in range(_AT_ONCE):
-                if start + turn * packing.team < packing.records:
-                    few[turn] = load(incoming, first + start + turn * packing.team)
+                if start + turn * layout.team < layout.records:
+                    few[turn] = load(incoming, first + start + turn * layout.team)
             for turn in range(_AT_ONCE):
-                which, record = start + turn * packing.team, few[turn]
+                which, record = start + turn * layout.team, few[turn]
                 if which == ID_RECORD:
                     record[3] = linked_id(table, link)  # The record came with the sender's id for this particle.
-                if which < packing.records:
+                if which < layout.records:
                     store_record(particles.records, which, row, record)
 
 
@@ -76,26 +76,26 @@ class Halo:
     def __init__(self, particles: ParticleStore, schedule: Schedule, ranks: int, directly: bool) -> None:
         device, records = particles.device, len(particles.records)
         self.links = Links(particles, schedule, ranks)
-        packing = self._packing = Packing()
-        packing.schedule, packing.shifts, packing.records = schedule, wp.zeros(2 * ranks, wp.int32), records
-        packing.team = records if device.is_cuda and not directly else 1
-        packing.teams = _GPU_THREADS // packing.team if device.is_cuda else 1
+        layout = self._layout = HaloLayout()
+        layout.schedule, layout.shifts, layout.records = schedule, wp.zeros(2 * ranks, wp.int32), records
+        layout.team = records if device.is_cuda and not directly else 1
+        layout.teams = _GPU_THREADS // layout.team if device.is_cuda else 1
         self.outgoing, self.incoming = (MessageBuffer(Record, device, records, on_host=not directly) for _ in range(2))
-        self._shifts = HostCopy(packing.shifts)
+        self._shifts = HostCopy(layout.shifts)
 
     def lay_out(self, sent: np.ndarray, received: np.ndarray) -> bool:
         """Give each rank's messages space for this many particles. Return whether a buffer is a new array."""
         links, are_new = self.links, [self.outgoing.lay_out(sent), self.incoming.lay_out(received)]
         first_links = starts_of(np.concatenate([links.outgoing, links.incoming]))
         self._shifts.values[:] = np.concatenate([starts_of(sent), starts_of(received)]) - first_links
-        self._shifts.launch_write(self._packing.shifts)
-        self._packing.table = links.table
+        self._shifts.launch_write(self._layout.shifts)
+        self._layout.table = links.table
         return any(are_new)
 
     def launch_pack(self, k: int, particles: Particles) -> None:
-        packing = self._packing
-        wp.launch(pack, packing.team * packing.teams, [packing, k, particles, self.outgoing.on_device])
+        layout = self._layout
+        wp.launch(pack, layout.team * layout.teams, [layout, k, particles, self.outgoing.on_device])
 
     def launch_unpack(self, k: int, particles: Particles) -> None:
-        packing = self._packing
-        wp.launch(unpack, packing.team * packing.teams, [packing, k, self.incoming.on_device, particles])
+        layout = self._layout
+        wp.launch(unpack, layout.team * layout.teams, [layout, k, self.incoming.on_device, particles])

@@ -15,12 +15,11 @@ from typing import TYPE_CHECKING
 import warp as wp
 
 from warp_examples.core.launching import Launches
-from warp_examples.domain.boxes import Boxes
 from warp_examples.domain.halo import Halo
-from warp_examples.domain.rank_loop import RankLoop, RankSteps
+from warp_examples.domain.rank_loop import STALE, RankLoop, RankSteps, count_batch
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.store import ParticleStore
-from warp_examples.stepping.clock import NEVER, Schedule, sort_is_due
+from warp_examples.stepping.clock import NEVER
 from warp_examples.stepping.loop import HostFlag
 
 if TYPE_CHECKING:
@@ -28,26 +27,12 @@ if TYPE_CHECKING:
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
-_FRESH, _STALE = 1, 2  # how a step ended; until it has, the flag is 0
 _LONGEST_WATCH = 2.0  # [s]; a device that has failed raises no flag, and only a real wait reports that
 
 
 @wp.kernel
 def raise_flag(flag: wp.array[wp.int32]) -> None:
     flag[0] = 1
-
-
-@wp.kernel
-def end_step(schedule: Schedule, outcome: wp.array[wp.int32]) -> None:
-    """Count the step. A fault makes the lists stale, so that all ranks stop for the sort that reports it."""
-    clock = schedule.clock[0]
-    clock.steps_done += wp.int64(1)
-    clock.age += 1
-    clock.in_spare = 1 - clock.in_spare
-    if sort_is_due(clock) or schedule.faulted[0] != 0:
-        clock.stale = 1
-    schedule.clock[0] = clock
-    outcome[0] = wp.where(clock.stale != 0, _STALE, _FRESH)
 
 
 class HostLoop(RankLoop):
@@ -70,9 +55,12 @@ class HostLoop(RankLoop):
         self._stepping_time, self._reorder_every = 0.0, reorder_every
         self._transfer: Transfer | None = None
 
-    def link_up(self, boxes: Boxes) -> bool:
-        links = self.halo.links
-        return any([links.link_up(boxes), self.halo.lay_out(links.outgoing, links.incoming)])
+    def lay_out_messages(self) -> None:
+        if self.halo.lay_out(self.halo.links.outgoing, self.halo.links.incoming):
+            self.outdate_steps()
+
+    def outdate_steps(self) -> None:
+        self._graphs.clear()
 
     def take_steps(self, end: int, age: int) -> tuple[int, bool]:
         start = step = self._engine.steps
@@ -81,15 +69,15 @@ class HostLoop(RankLoop):
             if self.batch_period and step % self.batch_period == 0:
                 self._engine.launch_servos(self._ranks.add_up)
             taken = step - start
-            reorders = (age + taken) % self._reorder_every == 0
-            launches = partial(self._launch_step, copies[taken % 2], copies[1 - taken % 2], taken > 0, reorders)
-            is_stale = self._take_step(("step", taken % 2, taken > 0, reorders), launches)
+            may_reorder = (age + taken) % self._reorder_every == 0
+            launches = partial(self._launch_step, copies[taken % 2], copies[1 - taken % 2], taken > 0, may_reorder)
+            is_stale = self._take_step(("step", taken % 2, taken > 0, may_reorder), launches)
             step += 1
         latest = (step - start) % 2
         self.replay(("unpack", latest), partial(self.halo.launch_unpack, 0, copies[latest]))
         return step, is_stale
 
-    def _launch_step(self, source: Particles, target: Particles, unpacks: bool, reorders: bool) -> None:
+    def _launch_step(self, source: Particles, target: Particles, unpacks: bool, may_reorder: bool) -> None:
         def pack() -> None:
             self.halo.launch_pack(0, target)
             wp.launch(raise_flag, 1, [self._is_packed.on_device])
@@ -97,12 +85,13 @@ class HostLoop(RankLoop):
         if unpacks:
             self.halo.launch_unpack(0, source)
         self._engine.launch_poses()
-        self._engine.launch_step(0, source, target, pack, reorders)
+        if not self._engine.launch_step(0, source, target, pack, may_reorder):
+            pack()
         if not self._engine.moves_bodies:
             self._launch_end()
 
     def _launch_end(self) -> None:
-        wp.launch(end_step, 1, [self.schedule, self._outcome.on_device])
+        wp.launch(count_batch, 1, [self.schedule, self._outcome.on_device])
 
     def _take_step(self, name: tuple[object, ...], launches: Launches) -> bool:
         """Take one step on every rank, and return whether any rank's lists are now stale."""
@@ -116,7 +105,7 @@ class HostLoop(RankLoop):
             self._engine.launch_move_bodies(0, self._ranks.add_up)
             self._launch_end()
         self.wait_for_device("step", meanwhile=self._send_early)
-        is_stale = self._ranks.any(self._outcome.value == _STALE, "step")
+        is_stale = self._ranks.any(self._outcome.value == STALE, "step")
         if self._transfer is None:
             self._ranks.transfer(self.halo.outgoing.by_rank, self.halo.incoming.by_rank, "ghosts")
         else:

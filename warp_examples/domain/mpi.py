@@ -144,6 +144,12 @@ class MpiRanks(Ranks):
             self._wait_for(self._begin_agreement(flag, has_failed=False, name=name))
         return self._agreed_flag()
 
+    def any_before(self, step: int, flag: bool) -> bool:
+        """Like `any`. The ranks must also be about to advance to the same step."""
+        with self._communicating("frame", waiting=True):
+            self._wait_for(self._begin_agreement(flag, has_failed=False, name=f"to step {step}"))
+        return self._agreed_flag()
+
     def _agreed_flag(self) -> bool:
         if self._agreed[_HAS_FAILED]:
             raise self._common_error(None)

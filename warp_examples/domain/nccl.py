@@ -34,7 +34,9 @@ def _reporting_errors() -> Iterator[None]:
     try:
         yield
     except _bindings().NCCLError as error:
-        raise DeviceError(f"NCCL failed: {error}") from None
+        raise DeviceError(
+            f"NCCL failed: {error} (NCCL_DEBUG=WARN says more, and {EXCHANGE}=host does without)"
+        ) from None
 
 
 class Nccl:

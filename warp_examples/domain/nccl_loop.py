@@ -16,14 +16,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import warp as wp
 
-from warp_examples.domain.boxes import Boxes
 from warp_examples.domain.halo import Halo
 from warp_examples.domain.host_copy import HostCopy
 from warp_examples.domain.nccl import Nccl
-from warp_examples.domain.rank_loop import RankLoop, RankSteps
+from warp_examples.domain.rank_loop import RankLoop, RankSteps, count_batch
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.store import ParticleStore
-from warp_examples.stepping.clock import Clock, Schedule, sort_is_due
+from warp_examples.stepping.clock import Schedule
 from warp_examples.stepping.loop import Conditions, decide
 
 if TYPE_CHECKING:
@@ -34,7 +33,7 @@ wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 _BATCH = 8  # steps; the number is even, so that a full batch ends in the current copy of the particles
 _MOST_BATCHES_AT_ONCE = 16
 _SURE_LIFE = 0.9  # A list is expected to last this much of the last one's life.
-_SPARE, _SPARE_PARTICLES = 1.1, 64  # A message has this much space to spare, so that its graph outlasts migrations.
+_MARGIN, _MARGIN_PARTICLES = 1.1, 64  # A message has this much extra space, so that its graph outlasts migrations.
 
 
 @wp.kernel
@@ -45,27 +44,10 @@ def begin_batch(schedule: Schedule, conditions: Conditions, end: wp.array[wp.int
         schedule.clock[0].batch_length = 0
 
 
-@wp.kernel
-def count_batch(schedule: Schedule) -> None:
-    """Count the batch's steps. A fault makes the lists stale, so that all ranks stop for the sort that reports it."""
-    clock = schedule.clock[0]
-    clock.steps_done += wp.int64(clock.batch_length)
-    clock.age += clock.batch_length
-    clock.in_spare ^= clock.batch_length & 1
-    if sort_is_due(clock) or schedule.faulted[0] != 0:
-        clock.stale = 1
-    schedule.clock[0] = clock
-
-
-@wp.kernel
-def report_clock(schedule: Schedule, reported: wp.array[Clock]) -> None:
-    reported[0] = schedule.clock[0]
-
-
 def message_lengths(links: np.ndarray, earlier: np.ndarray) -> np.ndarray:
     """Return how many particles each rank's message has space for. Both of its ends work out the same number."""
-    wanted = (_SPARE * links).astype(np.int64) + _SPARE_PARTICLES * (links > 0)
-    still_suits = (links <= earlier) & (earlier <= _SPARE**2 * wanted + 2 * _SPARE_PARTICLES)
+    wanted = (_MARGIN * links).astype(np.int64) + _MARGIN_PARTICLES * (links > 0)
+    still_suits = (links <= earlier) & (earlier <= _MARGIN**2 * wanted + 2 * _MARGIN_PARTICLES)
     return np.where(still_suits, earlier, wanted)
 
 
@@ -97,13 +79,16 @@ class NcclLoop(RankLoop):
         # The clock's own `usual_life` can differ between ranks, and all must launch the same number of batches.
         self._last_life = 0
 
-    def link_up(self, boxes: Boxes) -> bool:
+    def lay_out_messages(self) -> None:
         links = self.halo.links
-        is_outdated = links.link_up(boxes)
         sent, received = message_lengths(links.outgoing, self._sent), message_lengths(links.incoming, self._received)
-        is_outdated |= not (np.array_equal(sent, self._sent) and np.array_equal(received, self._received))
+        are_as_long = np.array_equal(sent, self._sent) and np.array_equal(received, self._received)
         self._sent, self._received = sent, received
-        return self.halo.lay_out(sent, received) or is_outdated
+        if self.halo.lay_out(sent, received) or not are_as_long:
+            self.outdate_steps()
+
+    def outdate_steps(self) -> None:
+        self._batch_is_for = None
 
     def take_steps(self, end: int, age: int) -> tuple[int, bool]:
         step, is_for = self._engine.steps, (self._engine.graph_version, self._ranks.recorder, self.graphed)
@@ -116,7 +101,10 @@ class NcclLoop(RankLoop):
             self._end.values[0] = end
             while True:
                 for _ in range(batches_to_launch(end - step, age, self._last_life)):
-                    self._launch_batch() if self._batch is None else wp.capture_launch(self._batch)
+                    if self._batch:
+                        wp.capture_launch(self._batch)
+                    else:
+                        self._launch_batch()
                 self.wait_for_device("step", meanwhile=self._nccl.wait)
                 clock = self.reported_clock
                 step, age, is_stale = int(clock["steps_done"]), int(clock["age"]), bool(clock["stale"])
@@ -126,11 +114,9 @@ class NcclLoop(RankLoop):
                     return step, is_stale
 
     def _capture_batch(self) -> None:
-        self._batch = None
-        if self.graphed:
-            # NCCL connects two ranks at their first message, which had better not be in a capture.
-            self._nccl.launch_transfer(self.halo.outgoing.by_rank, self.halo.incoming.by_rank)
-            self._batch = self._captured(self._launch_batch)
+        # NCCL connects two ranks at their first message, which had better not be in a capture.
+        self._nccl.launch_transfer(self.halo.outgoing.by_rank, self.halo.incoming.by_rank)
+        self._batch = self._captured(self._launch_batch) if self.graphed else None
 
     def _launch_batch(self) -> None:
         engine, schedule, copies = self._engine, self.schedule, (self._particles.current, self._particles.spare)
@@ -140,15 +126,18 @@ class NcclLoop(RankLoop):
             engine.launch_servos(self._launch_add_up)
         engine.launch_poses()
         for k in range(_BATCH):
-            target = copies[1 - k % 2]
-            engine.launch_step(k, copies[k % 2], target, partial(self._launch_send, k, target), reorders=True)
+            source, target = copies[k % 2], copies[1 - k % 2]
+            has_sent = engine.launch_step(k, source, target, partial(self._launch_send, k, target), may_reorder=True)
             if engine.moves_bodies:
                 engine.launch_move_bodies(k, self._launch_add_up)
             if k + 1 < _BATCH:
                 self._launch_agree("batch_length", "least")
-        wp.launch(count_batch, 1, [schedule])
-        self._launch_agree("stale", "greatest")
-        wp.launch(report_clock, 1, [schedule, self._clock.on_device])
+            else:
+                wp.launch(count_batch, 1, [schedule, None])
+                self._launch_agree("stale", "greatest")
+            if not has_sent:  # Coming after the agreement, this holds no waiting for a slower rank.
+                self._launch_send(k, target)
+        self._clock.launch_read(schedule.clock)
 
     def _launch_send(self, k: int, particles: Particles) -> None:
         halo = self.halo

@@ -9,17 +9,36 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core.launching import Launches
-from warp_examples.domain.boxes import Boxes
 from warp_examples.domain.halo import Halo
 from warp_examples.domain.host_copy import HostCopy
 from warp_examples.domain.ranks import AddUp
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.store import ParticleStore
+from warp_examples.stepping.clock import Schedule, sort_is_due
 from warp_examples.stepping.fork import with_priorities
 from warp_examples.stepping.loop import StepLoop
 
 if TYPE_CHECKING:
     from warp_examples.domain.mpi import MpiRanks
+
+
+wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
+
+FRESH, STALE = 1, 2  # how a batch ended; until it has, its outcome is 0
+
+
+@wp.kernel
+def count_batch(schedule: Schedule, outcome: wp.array[wp.int32]) -> None:
+    """Count a batch's steps. A fault makes the lists stale, so that all ranks stop for the sort that reports it."""
+    clock = schedule.clock[0]
+    clock.steps_done += wp.int64(clock.batch_length)
+    clock.age += clock.batch_length
+    clock.in_spare ^= clock.batch_length & 1
+    if sort_is_due(clock) or schedule.faulted[0] != 0:
+        clock.stale = 1
+    schedule.clock[0] = clock
+    if outcome.shape[0] > 0:
+        outcome[0] = wp.where(clock.stale != 0, STALE, FRESH)
 
 
 class RankSteps(Protocol):
@@ -40,10 +59,10 @@ class RankSteps(Protocol):
     def launch_poses(self) -> None:
         """Place the walls for a batch."""
 
-    def launch_step(self, k: int, source: Particles, target: Particles, send: Launches, reorders: bool) -> None:
-        """Launch step `k` of a batch, and call `send` once `target` has the particles that other ranks need.
+    def launch_step(self, k: int, source: Particles, target: Particles, send: Launches, may_reorder: bool) -> bool:
+        """Launch step `k` of a batch. Return whether it was split, and so has called `send` beside its interior.
 
-        Some steps also reorder the work, as `k` decides. A loop whose `k` is always 0 picks those by `reorders`.
+        Some steps also reorder their work, as `k` decides. A loop whose `k` is always 0 picks those by `may_reorder`.
         """
 
     def launch_move_bodies(self, k: int, add_up: AddUp) -> None: ...
@@ -75,8 +94,12 @@ class RankLoop(StepLoop, ABC):
         """
 
     @abstractmethod
-    def link_up(self, boxes: Boxes) -> bool:
-        """Write the links that have been counted, and lay out their messages. Return whether graphs are outdated."""
+    def lay_out_messages(self) -> None:
+        """Fit the halo to new links."""
+
+    @abstractmethod
+    def outdate_steps(self) -> None:
+        """Have the steps' graphs captured again."""
 
     def take_stepping_time(self) -> float:
         """Return the time of a CPU's steps since the last call [s]. GPUs are assumed to be alike, and return 0."""

@@ -1,11 +1,13 @@
 """Speed-up and efficiency from one number of ranks to the next."""
 
+import operator
 from dataclasses import dataclass
 from statistics import fmean
 
 from timing.analysis.balance import crowding, imbalance, judge_ranks
 from timing.analysis.ranks import rank_figures
 from timing.log.job import Job
+from timing.log.records import Record
 from warp_examples.scale.rank_sweep import Case
 
 _OF_ONE_RANK = ("rank_particles", "ghosts")
@@ -78,10 +80,10 @@ def _fill(row: RankRow, job: Job, frames: int) -> list[str]:
     return shared
 
 
-def _summaries(job: Job) -> list[str]:
-    """Return each frame's values as text. They add up every particle to 16 digits, so any stray bit soon shows."""
+def _summaries(job: Job) -> list[Record]:
+    """Return each frame's values. They add up every particle to 16 digits, so any stray bit soon shows."""
     summaries = (frame.get("values", {}) for frame in job.runs[0].frames.detail)
-    return [repr([item for item in values.items() if item[0] not in _OF_ONE_RANK]) for values in summaries]
+    return [{key: value for key, value in values.items() if key not in _OF_ONE_RANK} for values in summaries]
 
 
 def make_series(scaling: str, count: int, results: dict[Case, Job | str]) -> Series:
@@ -94,8 +96,8 @@ def make_series(scaling: str, count: int, results: dict[Case, Job | str]) -> Ser
         rows.append(RankRow(scaling, case.ranks, case.particles, "done" if isinstance(result, Job) else result))
         if isinstance(result, Job):
             shared = _fill(rows[-1], result, frames) or shared
-            if scaling == "strong" and result is not jobs[0]:
-                rows[-1].same_bits = all(map(str.__eq__, _summaries(result), _summaries(jobs[0])))
+            if scaling == "strong" and result is not jobs[0] and any(expected := _summaries(jobs[0])):
+                rows[-1].same_bits = all(map(operator.eq, _summaries(result), expected))
     series = Series(scaling, count, rows, shared)
     for row in series.done:
         base = series.done[0]

@@ -196,15 +196,10 @@ def pooled_copy(accumulator: wp.array, ranks: Ranks) -> wp.array:
     return wp.array(download_totals(accumulator, ranks)[:, None], dtype=Total, device=accumulator.device)
 
 
-def wholes_of(totals: wp.array) -> wp.array:
-    """A view of an accumulator's whole numbers, for an `AddUp`."""
-    return totals.view(wp.int64)
-
-
 def launch_pool(accumulator: wp.array, pooled: wp.array, add_up: AddUp) -> None:
     """Fill `pooled`, which has one copy of each row, with the totals of all ranks' first rows."""
     launching.launch(total_rows, (len(pooled), lanes_on(pooled.device)), [accumulator, pooled])
-    add_up(wholes_of(pooled))
+    add_up(pooled.view(wp.int64))
 
 
 def own_part(totals: np.ndarray, ranks: Ranks) -> np.ndarray:

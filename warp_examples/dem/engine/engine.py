@@ -1,6 +1,6 @@
 """A DEM run's device data, and how it grows. `launch_order.py` has the launches of a frame.
 
-Each MPI rank has one engine. `RankEngine` in `mpi/engine.py` replaces only the last three methods.
+Each MPI rank has a `RankEngine` (`mpi/engine.py`), which replaces the last three methods, and extends `_reallocate`.
 """
 
 from collections.abc import Callable, Iterator

@@ -54,16 +54,6 @@ class Pass(NamedTuple):
     """Whether a step with a suitable `k` activates idle pairs, and refills the meshes' queues."""
 
 
-class Split(NamedTuple):
-    """What a rank needs to take a step in two parts."""
-
-    border: Border
-    forks: tuple[Fork, Fork]
-    """Both are urgent."""
-    send: launching.Launches
-    timing_interior: Callable[[], AbstractContextManager[None]]
-
-
 @dataclass
 class Stepper:
     """Launches a step. With `observing`, the same launches measure the particles and do not move them."""
@@ -123,26 +113,33 @@ class Stepper:
         if self.variant.has_clumps:
             self._launch_move_clumps(step)
 
-    def launch_border_first(self, step: Pass, split: Split) -> None:
+    def launch_border_first(
+        self,
+        step: Pass,
+        blocks: Border,
+        urgent_forks: tuple[Fork, Fork],
+        send: launching.Launches,
+        timing_interior: Callable[[], AbstractContextManager[None]],
+    ) -> None:
         """Launch a rank's step, which has no clumps to move, so that it sends its border beside its interior's work."""
 
         def interior() -> None:
-            with split.timing_interior():
-                self._launch_main_kernel(step, range(self.contacts.blocks), is_border=split.border.is_border)
+            with timing_interior():
+                self._launch_main_kernel(step, range(self.contacts.blocks), is_border=blocks.is_border)
 
         def border() -> None:
-            self._launch_main_kernel(step, range(split.border.launch_size), border_blocks=split.border.listed)
+            self._launch_main_kernel(step, range(blocks.launch_size), border_blocks=blocks.listed)
 
         def border_and_meshes() -> None:
             if self.contacts.meshes.count:  # Either of these two may be the one that moves a particle of the border.
-                split.forks[1].side_by_side(partial(self._launch_meshes, step), border)
+                urgent_forks[1].side_by_side(partial(self._launch_meshes, step), border)
             else:
                 border()
-            split.send()
+            send()
 
         self._launch_activation(step)
         self._launch_group_sums(step)
-        split.forks[0].side_by_side(interior, border_and_meshes)
+        urgent_forks[0].side_by_side(interior, border_and_meshes)
 
     def _launch_activation(self, step: Pass) -> None:
         # Every batch starts at k = 0, so idle pairs are checked at least every `STEPS_BETWEEN` steps.

@@ -7,7 +7,7 @@ from warp_examples.core.launching import Launches
 from warp_examples.dem.data import accumulators
 from warp_examples.dem.data.wall_loads import LOADS
 from warp_examples.dem.engine.first_particles import upload_spheres
-from warp_examples.dem.engine.stepper import Pass, Split
+from warp_examples.dem.engine.stepper import Pass
 from warp_examples.dem.mpi import start
 from warp_examples.dem.mpi.rebuilds import RankRebuilds
 from warp_examples.dem.neighbors import activation
@@ -62,15 +62,13 @@ class RankEngine(RankRebuilds):
     def launch_poses(self) -> None:
         self.walls.launch_poses()
 
-    def launch_step(self, k: int, source: Particles, target: Particles, send: Launches, reorders: bool) -> None:
-        step = Pass(k, source, target, may_reorder=reorders)
+    def launch_step(self, k: int, source: Particles, target: Particles, send: Launches, may_reorder: bool) -> bool:
+        step = Pass(k, source, target, may_reorder=may_reorder)
         if self._border:
-            self.stepper.launch_border_first(
-                step, Split(self._border, self._urgent_forks, send, self.loop.timing_interior)
-            )
+            self.stepper.launch_border_first(step, self._border, self._urgent_forks, send, self.loop.timing_interior)
         else:
             self.stepper.launch_whole(step)
-            send()
+        return self._border is not None
 
     def launch_move_bodies(self, k: int, add_up: AddUp) -> None:
         """Move every body alike on all ranks."""

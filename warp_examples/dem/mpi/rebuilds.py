@@ -40,6 +40,7 @@ class RankRebuilds(Engine):
     """The number of this rank's particles, without its ghosts."""
     whole_count: int
     migrations = 0
+    """How many rebuilds have needed one."""
     _most_rows: int  # the most rows in use on any rank
     _sorted_at: int  # the step of the last sort
     _border: Border | None  # None if a step is not split
@@ -91,7 +92,8 @@ class RankRebuilds(Engine):
             self._launch_save_history()
             self._reallocate(*size)
         self._choose_servo_speeds()
-        self.loop.replay(("survey", not size, must_migrate), partial(self._launch_begin, not size, must_migrate))
+        begin = partial(self._launch_begin, saves_history=not size, checks_links=not must_migrate)
+        self.loop.replay(("survey", *begin.keywords.values()), begin)
         must_migrate = self._remove_and_insert() or must_migrate
         if migrates := self._agree_on_plan(must_migrate):
             self._migrate()
@@ -104,9 +106,9 @@ class RankRebuilds(Engine):
         if migrates:
             self._link_up()
         if self._border and self._border.follow_count():
-            self.unattended.outdate_graphs()
+            self.loop.outdate_steps()
         self._sorted_at = self.steps
-        self._agree_on_skin()
+        self._agree_on_skin_and_counts()
         self.check(wait=self.loop.has_reported_fault)
         self._choose_servo_speeds()  # A servo's stage may have begun.
 
@@ -116,12 +118,12 @@ class RankRebuilds(Engine):
         self.launch_save_history()
         self._counters.launch_read(self.contacts.contact_list.counters)
 
-    def _launch_begin(self, saves_history: bool, must_migrate: bool) -> None:
+    def _launch_begin(self, saves_history: bool, checks_links: bool) -> None:
         self.walls.launch_poses(with_stages=True)
         if saves_history:
             self._launch_save_history()
         self._launch_survey()
-        if not must_migrate:
+        if checks_links:
             self.loop.halo.links.launch_check(self._balance.on_device)
 
     def _launch_survey(self) -> None:
@@ -208,18 +210,22 @@ class RankRebuilds(Engine):
             self._border.launch_find(self.loop.halo.links)
 
     def _link_up(self) -> None:
-        if self.loop.link_up(self._balance.on_device):
+        if self.loop.halo.links.link_up(self._balance.on_device):
             self.unattended.outdate_graphs()
+        self.loop.lay_out_messages()
         self.own_count = self.particles.count - self.loop.halo.links.ghosts
         if self._border:
             self.loop.replay("border", self._launch_find_border)
         self._wait()
 
-    def _agree_on_skin(self) -> None:
-        """Take the thinnest of the ranks' skins, since a list that overflows thins its own. Share the counts too."""
+    def _agree_on_skin_and_counts(self) -> None:
+        """Take the thinnest of the ranks' skins, since a list that overflows thins its own."""
         clock = self.loop.reported_clock
-        own = np.array([clock["skin"], clock["skin_limit"], self.own_count, self.particles.count], float)
-        skins, skin_limits, own_counts, rows = self.ranks.stacked(own, "plan").T
+        counts = self.own_count, self.particles.count, self.loop.halo.links.outgoing.sum()
+        own = np.array([clock["skin"], clock["skin_limit"], *counts], float)
+        skins, skin_limits, own_counts, rows, sent = self.ranks.stacked(own, "plan").T
+        if sent.sum() != (rows - own_counts).sum():  # Their messages would hang, or fill the wrong ghosts.
+            raise RuntimeError("the ranks disagree on which particles are ghosts")
         if skins.min() < clock["skin"] or skin_limits.min() < clock["skin_limit"]:
             self.loop.set_clock(skin=skins.min(), skin_limit=skin_limits.min())
         self.whole_count, self._most_rows = int(own_counts.sum()), int(rows.max())

@@ -26,7 +26,8 @@ from warp_examples.dem.scene.clumps.grouping import Grouping
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.solver import Solver
-from warp_examples.domain import border, halo, host_loop, links, nccl_loop
+from warp_examples.domain import border, halo, host_loop, links, nccl_loop, rank_loop
+from warp_examples.domain.interrupts import HeldInterrupt
 from warp_examples.domain.launcher import ranks_of
 from warp_examples.errors import InputError
 from warp_examples.files.archives import HostArrays
@@ -78,6 +79,7 @@ class MpiSolver(Solver):
         reserve: int = 0,
     ) -> None:
         self.ranks = self._ranks = ranks_of(comm)
+        self._interrupt = HeldInterrupt()
         with self.ranks.together():
             super().__init__(scene, self.ranks.choose_device(device), threads=threads, lean=lean, reserve=reserve)
             self._own_positions = wp.empty(0, wp.vec3, device=self.device)
@@ -98,14 +100,31 @@ class MpiSolver(Solver):
     @staticmethod
     def compile(scene: Scene, device: wp.Device) -> None:
         modules = [halo, links, work_samples, particle_routing, history_routing, start, own_particles]
-        modules += [host_loop, *([border, nccl_loop] if device.is_cuda else []), *([speeds] if scene.until else [])]
+        modules += [
+            host_loop,
+            rank_loop,
+            *([border, nccl_loop] if device.is_cuda else []),
+            *([speeds] if scene.until else []),
+        ]
         modules += [clump_bounds] if scene.resolved().has_clumps else []
         plans.compile_kernels(scene.resolved(), device, [summary_kernels, *modules], on_ranks=True)
 
     # Advancing the run
 
-    step = collective(Solver.step)
-    run = collective(Solver.run)
+    @collective
+    def step(self) -> None:
+        with self._interrupt.holding():
+            super().step()
+
+    @collective
+    def run(self, seconds: float | None = None) -> None:
+        with self._interrupt.holding():
+            super().run(seconds)
+
+    def _submit_until(self, steps: int) -> None:
+        if self._engine.ranks.any_before(steps, self._interrupt.has_come):
+            raise KeyboardInterrupt
+        super()._submit_until(steps)
 
     def _launch_until(self, steps: int) -> None:
         self._engine.loop.graphed = self.graphed

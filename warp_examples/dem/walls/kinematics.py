@@ -9,7 +9,7 @@ from warp_examples.core import launching
 from warp_examples.core.checks import Vector
 from warp_examples.core.reduce import lanes_on
 from warp_examples.core.turns import using
-from warp_examples.dem.data.accumulators import Total, wholes_of
+from warp_examples.dem.data.accumulators import Total
 from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.data.poses import SERVO_STEPS, Pose, Stage, WallState
 from warp_examples.dem.data.wall_loads import Loads
@@ -150,7 +150,7 @@ class WallKinematics:
             self._launch_forecasts()
             inputs = [self._loop.schedule, self._loads, self._states, self._pooled_readings]
             launching.launch(servo.hand_in_readings, (len(self._pooled_readings), lanes_on(self._device)), inputs)
-            add_up(wholes_of(self._pooled_readings))
+            add_up(self._pooled_readings.view(wp.int64))
             add_up(self._forecasts)
             self._launch_choice(self._pooled_readings)
 
