@@ -12,7 +12,6 @@ import warp as wp
 from exchanges import chosen_exchange
 from grains import GRAIN, RADIUS, differing
 from mpi4py import MPI
-from scipy.spatial import KDTree
 
 from warp_examples import dem
 from warp_examples.dem.mpi.rebuilds import RankRebuilds
@@ -36,11 +35,12 @@ def after_each_rebuild(action):
 
 
 def assert_covered(solver):
-    """This rank has every particle that the thickest skin would pair with one of its own."""
+    """This rank has every particle that the thickest skin could pair with one in the box around its own."""
     engine, (serials, is_ghost) = solver._engine, solver._serials_and_ghosts(wp.array.numpy)
     own = engine.particles.download(wp.array.numpy)["position"][~is_ghost]
     positions, everyone = (np.concatenate(comm.allgather(part)) for part in (own, serials[~is_ghost]))
-    is_near = KDTree(own).query(positions)[0] < 2 * RADIUS + engine.contacts.sorter.tuning.thickest_skin
+    reach = 2 * RADIUS + engine.contacts.sorter.tuning.thickest_skin
+    is_near = ((positions > own.min(axis=0) - reach) & (positions < own.max(axis=0) + reach)).all(axis=1)
     assert np.isin(everyone[is_near], serials).all()
 
 
