@@ -4,6 +4,7 @@ Two ranks that share a card take turns on it, so their step's time says little o
 measured on one rank that has the card to itself: with no neighbour, and as its own neighbour (`mirror.py`).
 """
 
+import gc
 import math
 import tempfile
 from collections.abc import Callable, Iterator
@@ -59,6 +60,8 @@ def _measure(make: Callable[[], dem.Solver], device: wp.Device) -> Step:
     del solver
 
     solver = make()
+    gc.collect()
+    gc.freeze()
     ranks = getattr(solver, "ranks", Ranks())
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "run.jsonl")
@@ -79,6 +82,7 @@ def _measure(make: Callable[[], dem.Solver], device: wp.Device) -> Step:
             frames(_SETTLING)
             time = frames(_MEASURED) / steps
         run = read_log(log)
+    gc.unfreeze()
     measured = run.frames.detail[_SETTLING:]
     captured = [scope for frame in measured for scope in frame.get("graph_scopes", ())]
     halos, interiors = ([scope for scope in captured if scope["name"] == name] for name in ("ghosts", "interior"))

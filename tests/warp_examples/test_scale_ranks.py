@@ -80,7 +80,8 @@ def test_strong_and_weak_scaling(commands, tmp_path, capsys):
     assert 'alt="Strong scaling"' in page and "<a reason>" not in page
 
     commands.clear()
-    assert main(["--ranks", "1,3", *flags]) == 0
+    assert main(["--ranks", "1,3", *flags]) == 1
+    assert "not checked" in capsys.readouterr().out
     assert [command[command.index("-n") + 1] for command in commands] == ["3", "3"]
 
 
@@ -98,7 +99,7 @@ def test_one_stray_bit_in_one_frame_fails_the_sweep(stray, example, monkeypatch,
     status = main(["--ranks", "1,2,4", "--particles", "8", "--output", str(tmp_path), "--launcher", sys.executable])
     said = " ".join(capsys.readouterr().out.split())
     assert status == bool(stray) and "Exchange on 2, 4 ranks: pigeons" in said
-    assert ("results on 4 ranks differ from those on 1" if stray else "results are the same") in said
+    assert ("on 4 ranks differ from those on 1, from frame 7" if stray else "results are the same") in said
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ class HostLoop(RankLoop):
         reorder_every: int,
     ) -> None:
         super().__init__(engine, particles, steps_per_frame, steps, ranks)
-        self.exchange = f"MPI through the host, since {why_not_nccl}" if self._device.is_cuda else "MPI"
+        self.exchange = f"MPI through the host, since {why_not_nccl}"
         self.schedule.max_batch_length = 1
         self.set_clock(frame_end=NEVER)
         self.halo = Halo(particles, self.schedule, ranks.size, directly=False)

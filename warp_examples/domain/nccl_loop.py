@@ -100,11 +100,14 @@ class NcclLoop(RankLoop):
                 self._batch_is_for = is_for
             self._end.values[0] = end
             while True:
-                for _ in range(batches_to_launch(end - step, age, self._last_life)):
+                for _ in range(batches := batches_to_launch(end - step, age, self._last_life)):
                     if self._batch:
                         wp.capture_launch(self._batch)
                     else:
                         self._launch_batch()
+                if self._ranks.recorder and batches > 1:
+                    # Reading this has the timer write its earlier frames now, and not while the GPU idles between two.
+                    _ = self._ranks.recorder.last_frame
                 self.wait_for_device("step", meanwhile=self._nccl.wait)
                 clock = self.reported_clock
                 step, age, is_stale = int(clock["steps_done"]), int(clock["age"]), bool(clock["stale"])

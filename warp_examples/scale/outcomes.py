@@ -51,7 +51,7 @@ class Outcomes:
                 raise InputError(f"{self._path} is damaged; delete it, or choose another --output") from None
             if earlier != setup:
                 raise InputError(
-                    f"{folder} holds a sweep of another kind, example, command, scene, device or --frames; "
+                    f"{folder} holds a sweep of another kind, example, command, scene, device, exchange or flags; "
                     "choose another --output"
                 )
         elif any(folder.glob("*.jsonl")) or any((folder / name).exists() for name in ("report.html", "results.csv")):

@@ -1,5 +1,6 @@
 """Runs an example on each number of ranks, for strong and for weak scaling, within a time budget."""
 
+import os
 import time
 from dataclasses import asdict
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import NamedTuple
 from timing.log.job import Job, read_jobs
 from timing.support.errors import LogError
 from timing.support.units import counted
+from warp_examples.domain.nccl import EXCHANGE
 from warp_examples.scale.processes import execute
 from warp_examples.scale.sweep import COMPILE_TIMEOUT, MODES, Setup, Sweep, say, seconds_in_frames
 
@@ -27,7 +29,9 @@ class RankSweep(Sweep):
     """If `frames` is None, the budget decides how many frames each run has."""
 
     def __init__(self, setup: Setup, folder: Path, launcher: list[str], ranks: list[int], frames: int | None) -> None:
-        super().__init__(setup.name, folder, asdict(setup) | {"frames": frames})
+        chosen = {"launcher": launcher[1:], "exchange": os.environ.get(EXCHANGE)}
+        settings = asdict(setup) | {"frames": frames} | {key: value for key, value in chosen.items() if value}
+        super().__init__(setup.name, folder, settings)
         self._setup, self._launcher, self._ranks, self._frames = setup, launcher, ranks, frames
 
     def cases(self, scaling: str, count: int) -> list[Case]:
@@ -84,7 +88,9 @@ class RankSweep(Sweep):
         frames: int | None = None
         for index, case in enumerate(cases):
             result = self.result(case)
-            if not isinstance(result, Job):
+            if isinstance(result, Job):
+                say(f"{case.particles:>13,} on {counted(case.ranks, 'rank'):<9} kept from an earlier sweep")
+            else:
                 left = cases[index:]
                 # More ranks may be no faster, so time is shared out by particles alone.
                 for_frames = deadline - time.monotonic() - self._overhead * len(left)

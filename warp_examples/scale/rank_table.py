@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from timing.log.job import Job
 from timing.report.blocks import Block, Note, Table
 from timing.support.units import counted, number
+from warp_examples.domain.nccl import EXCHANGE
 from warp_examples.scale.rank_sweep import SCALINGS, RankSweep
 from warp_examples.scale.report import Report
 from warp_examples.scale.series import RankRow, Series, make_series
@@ -48,13 +49,15 @@ def _sentence(series: Series) -> str:
     )
 
 
-def _bits(series: Series) -> Note | None:
-    if differing := [str(row.ranks) for row in series.rows if row.same_bits is False]:
-        on = f"on {' and '.join(differing)} ranks differ from those on {series.done[0].ranks}"
-        return Note(f"Bits, {series.particles}: the results {on}. Check that all the cards are alike.", "warning")
+def _bits(series: Series) -> Note:
+    subject = f"Bits, {series.particles}"
+    if differing := [row for row in series.rows if row.same_bits is False]:
+        on = f"on {differing[0].ranks} ranks differ from those on {series.done[0].ranks}"
+        advice = f"Check that all the devices are alike, and try {EXCHANGE}=host"
+        return Note(f"{subject}: the results {on}, from frame {differing[0].differs_from}. {advice}.", "warning")
     if any(row.same_bits for row in series.rows):
-        return Note(f"Bits, {series.particles}: every frame's results are the same on each number of ranks.", "verdict")
-    return None
+        return Note(f"{subject}: every frame's results are the same on each number of ranks that ran.", "verdict")
+    return Note(f"{subject}: not checked, since that takes two finished runs.", "warning")
 
 
 class RankResults(Report):
@@ -72,7 +75,9 @@ class RankResults(Report):
 
     @property
     def has_succeeded(self) -> bool:
-        return super().has_succeeded and not any(row.same_bits is False for row in self.rows)
+        """Whether the bits were the same, if the sweep had several numbers of ranks to compare."""
+        checks = {row.same_bits for row in self.rows} - {None}
+        return super().has_succeeded and (checks == {True} or len(self._series[0].rows) == 1)
 
     def tables(self) -> list[Table]:
         tables = []
@@ -88,7 +93,7 @@ class RankResults(Report):
 
     def verdict(self) -> list[Block]:
         notes: list[Block] = [Note(_sentence(series), "verdict") for series in self._series]
-        notes += filter(None, map(_bits, self._series))
+        notes += [_bits(series) for series in self._series if series.scaling == "strong"]
         exchanges = {row.ranks: row.exchange for row in self.rows if row.exchange}
         for how in dict.fromkeys(exchanges.values()):
             counts = ", ".join(str(ranks) for ranks, used in exchanges.items() if used == how)

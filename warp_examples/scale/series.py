@@ -36,6 +36,8 @@ class RankRow:
     """How the ghosts travelled."""
     same_bits: bool | None = None
     """In strong scaling, whether every frame's summary has the bits of that of the fewest ranks that ran."""
+    differs_from: int | None = None
+    """The first frame whose summary does not."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,9 @@ def make_series(scaling: str, count: int, results: dict[Case, Job | str]) -> Ser
         if isinstance(result, Job):
             shared = _fill(rows[-1], result, frames) or shared
             if scaling == "strong" and result is not jobs[0] and any(expected := _summaries(jobs[0])):
-                rows[-1].same_bits = all(map(operator.eq, _summaries(result), expected))
+                are_same = list(map(operator.eq, _summaries(result), expected))
+                rows[-1].same_bits = all(are_same)
+                rows[-1].differs_from = None if all(are_same) else are_same.index(False)
     series = Series(scaling, count, rows, shared)
     for row in series.done:
         base = series.done[0]
