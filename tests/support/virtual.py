@@ -275,7 +275,15 @@ class VirtualRank:
 
 
 def record_job(
-    path, size, execute, render=None, moving=0.1, frames=10, job="a job", values=lambda frame: {}, **options
+    path,
+    size,
+    execute,
+    render=None,
+    moving=0.1,
+    frames=10,
+    job="a job",
+    values=lambda frame: {"energy": 1.0},
+    **options,
 ):
     """Ranks that keep step. `execute` and `render` give the ms of a rank in a frame."""
     render = render or (lambda rank, frame: 0)

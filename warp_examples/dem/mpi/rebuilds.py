@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 _ROUNDING = 1.001  # The search for pairs compares distances in float32.
 # The slack, in thickest skins. With more there are more ghosts, and fewer of the migrations in which a GPU idles.
-_GPU_SLACK, _CPU_SLACK = 1.0, 0.5
+_GPU_SLACK, _CPU_SLACK = 1.5, 0.5
 
 
 class RankRebuilds(Engine):
