@@ -15,12 +15,13 @@ PYPROJECT = (ROOT / "pyproject.toml").read_text(encoding="utf-8")
 PROJECT = tomllib.loads(PYPROJECT)["project"]
 lowest_versions = runpy.run_path(str(ROOT / ".ci" / "lowest.py"))["lowest_versions"]
 
+NCCL = {"nccl4py", "nvidia-nccl-cu13"}
 # The packages that have no wheel on each platform that Warp has one for.
 NO_WHEEL = {
     ("linux", "x86_64"): {"impi-rt"},
     ("linux", "aarch64"): {"impi-rt"},
-    ("darwin", "arm64"): {"nvidia-cuda-cupti", "nvidia-cuda-nvcc", "nvtx", "impi-rt"},
-    ("win32", "AMD64"): {"mpich"},
+    ("darwin", "arm64"): {"nvidia-cuda-cupti", "nvidia-cuda-nvcc", "nvtx", "impi-rt", *NCCL},
+    ("win32", "AMD64"): {"mpich", *NCCL},
     ("win32", "ARM64"): {
         "usd-core",
         "nvidia-cuda-cupti",
@@ -30,6 +31,7 @@ NO_WHEEL = {
         "impi-rt",
         "vtk",
         "lammps",
+        *NCCL,
     },
 }
 ONLY_BEFORE_PYTHON_3_15 = {"usd-core"}  # nvtx has no wheel there either, but builds from source
@@ -67,7 +69,7 @@ def test_a_bound_is_found_beside_extras_ceilings_and_markers():
 
 def test_whatever_the_source_imports_is_declared_for_users():
     """The tests have more packages than users do, and so would not miss one."""
-    extras = (PROJECT["optional-dependencies"][extra] for extra in ("nvtx", "notebook", "mpi", "newton"))
+    extras = (PROJECT["optional-dependencies"][extra] for extra in ("nvtx", "notebook", "mpi", "nccl", "newton"))
     lines = [line for group in (PROJECT["dependencies"], *extras) for line in group]
     declared = {canonicalize_name(Requirement(line).name) for line in lines}
     imported = set()
@@ -79,6 +81,7 @@ def test_whatever_the_source_imports_is_declared_for_users():
                 imported.add(node.module.partition(".")[0])
     packages = {
         "warp": "warp-lang",
+        "nccl": "nccl4py",
         "pxr": "usd-core",
         "PIL": "pillow",
         "vtkmodules": "vtk",
