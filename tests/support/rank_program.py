@@ -79,6 +79,13 @@ if comm.size > 1:
             gas.run(seconds=0.02)
         assert 5 < gas._engine.migrations < 0.8 * gas._engine.loop.reported_clock["sorts"]
 
+        random, rod = np.random.default_rng(0), dem.Clump("rod", [[0.008 * x, 0, 0, RADIUS] for x in range(8)])
+        motion = {"velocity": random.uniform(-2, 2, (216, 3)), "spin": random.uniform(-90, 90, (216, 3))}
+        rods = dem.Clumps(rod, np.indices((6, 6, 6)).reshape(3, -1).T * (0.07, 0.02, 0.02), density=2500, **motion)
+        tumbling = dem.MpiSolver(replace(gas_scene(), particles=rods), comm, "cpu")
+        with after_each_rebuild(lambda: assert_covered(tumbling)):
+            tumbling.run(seconds=0.02)
+
         # One rank's Ctrl-C, in the middle of a frame, stops all at a state from which they can go on.
         interrupted, whole = dem.MpiSolver(gas_scene(), comm, "cpu"), dem.Solver(gas_scene(), "cpu")
         with after_each_rebuild(lambda: once and signal.raise_signal(once.pop())), pytest.raises(KeyboardInterrupt):

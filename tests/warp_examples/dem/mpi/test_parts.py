@@ -10,7 +10,7 @@ import pytest
 from warp_examples.errors import InputError
 from warp_examples.files import archives
 from warp_examples.files.particles import read_particles
-from warp_examples.files.parts import rows_of
+from warp_examples.files.parts import first_clump_from, rows_of
 from warp_examples.files.states import read_arrays, write_parts, write_state
 
 WHOLE = {
@@ -67,6 +67,12 @@ def test_the_shares_of_any_number_of_ranks_have_everything_once(path, size):
     for share in shares:
         assert np.isin(share["contact_particle"], share["serial"]).all()
         assert np.array_equal(share["position"], WHOLE["position"][np.searchsorted(SERIALS, share["serial"])])
+
+
+def test_a_part_is_cut_only_between_clumps():
+    part = {"serial": SERIALS, "body_serial": SERIALS[[0, 4, 5]]}
+    assert [first_clump_from(part, row) for row in (0, 1, 4, 5, 6, 12)] == [0, 4, 4, 5, 10, 12]
+    assert rows_of(part, slice(4, 10))["body_serial"].tolist() == SERIALS[[4, 5]].tolist()
 
 
 def test_a_later_save_removes_the_earlier_parts_and_nothing_else(path):
