@@ -30,7 +30,8 @@ def unfinished(run: Run) -> str | None:
 
 def _kind_of(scope: Record) -> str:
     """Scopes of different kinds often share a name."""
-    return "captured " * bool(scope.get("captured")) + "communicate " * (scope["phase"] == "communicate") + "scope"
+    kind = "communicate scope" if scope["phase"] == "communicate" else "scope"
+    return f"captured {kind}" if scope.get("captured") else kind
 
 
 def _costs(frame: Record) -> Iterator[tuple[str, int, float]]:

@@ -139,15 +139,10 @@ class MpiRanks(Ranks):
         self._sent[_REASON], self._sent[_MINUS_REASON] = reason, -reason
         return [self._comm.Iallreduce(self._sent, self._agreed, MPI.MAX)]
 
-    def any(self, flag: bool, name: str = "agree") -> bool:
+    def any(self, flag: bool, name: str = "agree", *, purpose: str = "") -> bool:
+        """All ranks must give the same `name` and `purpose`. The timer shows only the name."""
         with self._communicating(name, waiting=True):
-            self._wait_for(self._begin_agreement(flag, has_failed=False, name=name))
-        return self._agreed_flag()
-
-    def any_before(self, step: int, flag: bool) -> bool:
-        """Like `any`. The ranks must also be about to advance to the same step."""
-        with self._communicating("frame", waiting=True):
-            self._wait_for(self._begin_agreement(flag, has_failed=False, name=f"to step {step}"))
+            self._wait_for(self._begin_agreement(flag, has_failed=False, name=name + purpose))
         return self._agreed_flag()
 
     def _agreed_flag(self) -> bool:

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 EXCHANGE = "WARP_PARTICLES_EXCHANGE"
 """With this variable set to `host`, ranks never use NCCL. With `nccl`, they do so or fail."""
 
-_NOT_READY = 600  # CUDA's status of a stream that is still working
 _CHECK_EVERY = 0.1  # [s]; how often a rank that waits asks NCCL whether a link has failed
 
 
@@ -73,7 +72,7 @@ class Nccl:
         """Poll until the stream is done. CUDA's own wait would outlast a broken link, and would ignore signals."""
         nccl, stream, checked_at = self._nccl, self._device.stream.cuda_stream, time.perf_counter()
         with self._device.context_guard, _reporting_errors():
-            while (status := driver.attempt("cuStreamQuery", stream)) == _NOT_READY:
+            while (status := driver.attempt("cuStreamQuery", stream)) == driver.NOT_READY:
                 if time.perf_counter() > checked_at + _CHECK_EVERY:
                     checked_at = time.perf_counter()
                     if error := nccl.comm_get_async_error(self._comm):

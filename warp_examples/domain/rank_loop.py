@@ -89,7 +89,7 @@ class RankLoop(StepLoop, ABC):
     def take_steps(self, end: int, age: int) -> tuple[int, bool]:
         """Step until the step `end`, or until any rank has stale lists or a fault, and wait for that.
 
-        Return the step that was reached, and whether a sort must follow. `age` is the steps since the last sort.
+        `age` is the steps since the last sort. Return the step that was reached, and whether a sort must follow.
         The ghosts are then up to date, but the particles may be in either copy.
         """
 

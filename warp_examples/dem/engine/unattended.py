@@ -30,7 +30,7 @@ def refuse_to_fall_behind(refusal: Refusal, schedule: Schedule) -> None:
 
 @wp.kernel
 def drop_refused_steps(schedule: Schedule) -> None:
-    if schedule.clock[0].frame_end != NEVER_IN_KERNELS:  # A rank's frame never ends.
+    if schedule.clock[0].frame_end != NEVER_IN_KERNELS:  # The frame of a `HostLoop` never ends.
         schedule.clock[0].frame_end = schedule.clock[0].steps_done
     if schedule.clock[0].paused == REFUSED:
         schedule.clock[0].paused = 0

@@ -40,7 +40,7 @@ class RankRebuilds(Engine):
     """The number of this rank's particles, without its ghosts."""
     whole_count: int
     migrations = 0
-    """How many rebuilds have needed one."""
+    """How many rebuilds have needed a migration."""
     _most_rows: int  # the most rows in use on any rank
     _sorted_at: int  # the step of the last sort
     _border: Border | None  # None if a step is not split
@@ -92,8 +92,9 @@ class RankRebuilds(Engine):
             self._launch_save_history()
             self._reallocate(*size)
         self._choose_servo_speeds()
-        begin = partial(self._launch_begin, saves_history=not size, checks_links=not must_migrate)
-        self.loop.replay(("survey", *begin.keywords.values()), begin)
+        saves_history, checks_links = not size, not must_migrate
+        begin = partial(self._launch_begin, saves_history, checks_links)
+        self.loop.replay(("survey", saves_history, checks_links), begin)
         must_migrate = self._remove_and_insert() or must_migrate
         if migrates := self._agree_on_plan(must_migrate):
             self._migrate()

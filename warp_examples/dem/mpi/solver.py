@@ -100,12 +100,9 @@ class MpiSolver(Solver):
     @staticmethod
     def compile(scene: Scene, device: wp.Device) -> None:
         modules = [halo, links, work_samples, particle_routing, history_routing, start, own_particles]
-        modules += [
-            host_loop,
-            rank_loop,
-            *([border, nccl_loop] if device.is_cuda else []),
-            *([speeds] if scene.until else []),
-        ]
+        modules += [host_loop, rank_loop]
+        modules += [border, nccl_loop] if device.is_cuda else []
+        modules += [speeds] if scene.until else []
         modules += [clump_bounds] if scene.resolved().has_clumps else []
         plans.compile_kernels(scene.resolved(), device, [summary_kernels, *modules], on_ranks=True)
 
@@ -122,7 +119,7 @@ class MpiSolver(Solver):
             super().run(seconds)
 
     def _submit_until(self, steps: int) -> None:
-        if self._engine.ranks.any_before(steps, self._interrupt.has_come):
+        if self._engine.ranks.any(self._interrupt.has_come, "frame", purpose=f"to step {steps}"):
             raise KeyboardInterrupt
         super()._submit_until(steps)
 
